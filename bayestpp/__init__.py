@@ -1,0 +1,37 @@
+"""Bayesian temporal point processes on Pyro.
+
+Names are imported on first use, so that the command line starts without torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "errors": "ConvergenceWarning DataError LimitError ModelError SimulationWarning",
+    "data.events": "EventDataset MVEventData",
+    "data.roles": "TokenRoles",
+    "process.process": "Process",
+    "models.base": "Model",
+    "models.hawkes": "Hawkes",
+    "models.poisson": "Poisson",
+    "models.parts.baselines": "Constant",
+    "models.parts.kernels": "Exponential",
+    "models.registry": "create_model",
+    "forecast.forecast": "Forecast",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "limits":
+        return import_module("bayestpp.limits")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'bayestpp' has no attribute {name!r}")
+    return getattr(import_module(f"bayestpp.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Sequences packed end to end, their roles and windows, and the readers that make them."""

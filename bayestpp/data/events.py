@@ -1,0 +1,395 @@
+"""One sequence of events, and many packed end to end."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
+
+import numpy as np
+
+from bayestpp import limits
+from bayestpp.data.clock import Clock
+from bayestpp.data.roles import TokenRoles, TypeList
+from bayestpp.data.validate import as_floats, as_times, as_types, check_packed
+from bayestpp.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class MVEventData:
+    """One sequence of typed events. Its arguments are also its attributes.
+
+    Parameters
+    ----------
+    time_points
+        Event times, which do not decrease, (N,).
+    event_types
+        Integers from 0, (N,); all 0 if left out.
+    T_obs
+        When observation ended; the last event by default.
+    T_start
+        If given, only events after it are scored, and earlier ones are history.
+    magnitudes
+        One number per event, (N,).
+    covariates
+        Constant over the sequence: numbers, or a mapping from name to number or category.
+    label
+        The sequence's known outcome.
+    sort
+        Put the events in time order instead of refusing unordered ones.
+
+    Examples
+    --------
+    >>> MVEventData([0.5, 1.2, 3.0], [0, 1, 0], T_obs=4.0)
+    MVEventData(3 events, T_obs=4)
+    """
+
+    def __init__(
+        self,
+        time_points: Any,
+        event_types: Any = None,
+        *,
+        T_obs: float | None = None,
+        T_start: float | None = None,
+        magnitudes: Any = None,
+        covariates: Any = None,
+        label: Any = None,
+        sort: bool = False,
+    ) -> None:
+        times = as_times(time_points)
+        types = as_types(event_types, len(times))
+        if magnitudes is not None:
+            magnitudes = as_floats(magnitudes, "magnitudes", len(times))
+        if sort:
+            order = np.argsort(times, kind="stable")
+            times, types = times[order], types[order]
+            magnitudes = None if magnitudes is None else magnitudes[order]
+        if T_obs is None:
+            known = [*times[-1:], *([] if T_start is None else [T_start])]
+            if not known:
+                raise DataError("A sequence with no events needs T_obs: when observation ended.")
+            T_obs = max(known)
+        if T_start is not None and not np.isfinite(float(T_start)):
+            raise DataError(f"T_start is {T_start}; give a finite time or leave it out.")
+        self.time_points, self.event_types = _frozen(times), _frozen(types)
+        self.T_obs = float(T_obs)
+        self.T_start = None if T_start is None else float(T_start)
+        self.magnitudes = _frozen(magnitudes)
+        self.covariates, self.label, self.sort = covariates, label, sort
+        self._source: tuple[EventDataset, int] | None = None
+        ends, starts = np.array([self.T_obs]), np.array([self.T_start], dtype=float)
+        check_packed(times, np.array([0, len(times)]), ends, starts, None)
+
+    def __len__(self) -> int:
+        return len(self.time_points)
+
+    def __repr__(self) -> str:
+        return f"MVEventData({len(self)} events, T_obs={self.T_obs:g})"
+
+
+class EventDataset:
+    """B sequences of any lengths, packed end to end.
+
+    An integer index gives an `MVEventData`; a slice, index array or mask gives a dataset.
+
+    Parameters
+    ----------
+    sequences
+        `MVEventData` objects.
+    D
+        The number of types; by default the number of names, or the largest type plus one.
+    token_roles
+        By default the class's `default_token_roles`.
+    type_names
+        One name per type. Models match data to their own types by name.
+    context_types, ignored_types
+        Replace those lists in the roles.
+
+    Attributes
+    ----------
+    times, types, magnitudes : ndarray
+        Of all events, (N,); `magnitudes` may be None.
+    offsets : ndarray
+        Sequence b holds events `offsets[b]:offsets[b + 1]`.
+    T_obs, T_start : ndarray
+        (B,); `T_start` is NaN where there is none.
+    covariates : DataFrame or None
+        One row per sequence.
+    labels, ids, origins : ndarray
+        Each sequence's outcome (the whole may be None), name, and time 0 on `clock`.
+    capped : ndarray
+        Which sequences are simulated paths that were cut short.
+    """
+
+    default_token_roles: ClassVar[TokenRoles] = TokenRoles()
+    _PER_EVENT = ("times", "types", "magnitudes")
+    _PER_SEQUENCE = ("T_obs", "T_start", "labels", "ids", "origins", "capped")
+    _SHARED = ("D", "token_roles", "type_names", "clock")
+
+    def __init__(
+        self,
+        sequences: Iterable[MVEventData],
+        *,
+        D: int | None = None,
+        token_roles: TokenRoles | None = None,
+        type_names: Sequence[str] | None = None,
+        context_types: TypeList | None = None,
+        ignored_types: TypeList | None = None,
+    ) -> None:
+        if isinstance(sequences, EventDataset):
+            fields = sequences.fields()
+        else:
+            fields = _pack([sequences] if isinstance(sequences, MVEventData) else list(sequences))
+        if type_names is not None:
+            fields.update(type_names=type_names, D=None)
+        if D is not None:
+            fields["D"] = D
+        roles = token_roles or fields.get("token_roles") or self.default_token_roles
+        if context_types is not None:
+            roles = replace(roles, context_types=context_types)
+        if ignored_types is not None:
+            roles = replace(roles, ignored_types=ignored_types)
+        self._fill(**{**fields, "token_roles": roles})
+
+    @classmethod
+    def from_arrays(cls, times: Any, types: Any, offsets: Any, **fields: Any) -> "EventDataset":
+        """Build from arrays that are already packed; `fields` are named as the attributes are."""
+        dataset = cls.__new__(cls)
+        dataset._fill(times=times, types=types, offsets=offsets, **fields)
+        return dataset
+
+    def _fill(
+        self,
+        *,
+        times: Any,
+        types: Any,
+        offsets: Any,
+        T_obs: Any,
+        T_start: Any = np.nan,
+        magnitudes: Any = None,
+        covariates: "pd.DataFrame | None" = None,
+        labels: Any = None,
+        ids: Any = None,
+        origins: Any = None,
+        capped: Any = False,
+        D: int | None = None,
+        token_roles: TokenRoles | None = None,
+        type_names: Sequence[str] | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.offsets = _frozen(np.array(offsets, dtype=np.int64))
+        B = len(self.offsets) - 1
+        if B < 1:
+            raise DataError("A data set needs at least one sequence.")
+        self.clock = clock or Clock()
+        self.times = _frozen(as_times(times))
+        self.types = _frozen(as_types(types, len(self.times)))
+        if magnitudes is not None:
+            magnitudes = as_floats(magnitudes, "magnitudes", len(self.times))
+        self.magnitudes = _frozen(magnitudes)
+        self.T_obs = _frozen(np.full(B, T_obs, dtype=np.float64))
+        self.T_start = _frozen(np.full(B, T_start, dtype=np.float64))
+        origins = self.clock.origin or 0.0 if origins is None else origins
+        self.origins = _frozen(np.full(B, origins, dtype=np.float64))
+        self.capped = _frozen(np.full(B, capped, dtype=bool))
+        self.ids = np.arange(B) if ids is None else np.asarray(ids)
+        self.labels = None if labels is None else np.asarray(labels)
+        self.covariates = None if covariates is None else covariates.reset_index(drop=True)
+        check_packed(self.times, self.offsets, self.T_obs, self.T_start, self.ids)
+        self.type_names = None if type_names is None else tuple(map(str, type_names))
+        self.D = _count_types(self.types, D, self.type_names)
+        roles = token_roles or self.default_token_roles
+        if D is None and type_names is None:  # a role may name a type that never occurs
+            listed = (*roles.context_types, *roles.ignored_types, *roles.absorbing_types)
+            self.D = max([self.D, *(k + 1 for k in listed if isinstance(k, int))])
+        self.token_roles = roles.resolve(self.D, self.type_names)
+        self.cache: dict[Any, Any] = {}
+
+    def fields(self) -> dict[str, Any]:
+        """The arguments from which `from_arrays` makes this data set."""
+        names = (*self._PER_EVENT, *self._PER_SEQUENCE, *self._SHARED, "offsets", "covariates")
+        return {name: getattr(self, name) for name in names}
+
+    def replace(self, **changes: Any) -> "EventDataset":
+        """A copy with some attributes changed, checked anew."""
+        return self.from_arrays(**{**self.fields(), **changes})
+
+    def window(self, start: Any = None, end: Any = None) -> "EventDataset":
+        """The same sequences, scored on (start, end].
+
+        Events up to `start` stay as history and events after `end` are dropped. Each bound is
+        a time or one time per sequence; `end` never extends a sequence.
+        """
+        T_obs = self.T_obs if end is None else np.minimum(self.T_obs, end)
+        kept = self.times <= T_obs[self.sequence_index]
+        fields = self._events(kept)
+        fields["offsets"] = np.append(0, np.cumsum(kept))[self.offsets]
+        T_start = np.minimum(self.T_start if start is None else start, T_obs)
+        return self.replace(**fields, T_obs=T_obs, T_start=T_start)
+
+    @cached_property
+    def sequence_index(self) -> np.ndarray:
+        """The sequence of each event, (N,)."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    @property
+    def sequences(self) -> list[MVEventData]:
+        return list(self)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[MVEventData]:
+        return (self[b] for b in range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int) -> MVEventData: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "EventDataset": ...
+    def __getitem__(self, index: Any) -> "MVEventData | EventDataset":
+        if isinstance(index, slice):
+            return self._take(np.arange(*index.indices(len(self))))
+        index = np.asarray(index)
+        if index.ndim == 0:
+            return self._sequence(range(len(self))[int(index)])
+        return self._take(np.arange(len(self))[index] if index.dtype == bool else index)
+
+    def __repr__(self) -> str:
+        unit = f", in {self.clock.unit}" if self.clock.unit else ""
+        return f"EventDataset({len(self):,} sequences, {len(self.times):,} events, D={self.D}{unit})"
+
+    def _events(self, index: Any) -> dict[str, Any]:
+        return {name: _pick(getattr(self, name), index) for name in self._PER_EVENT}
+
+    def _take(self, index: np.ndarray) -> "EventDataset":
+        index = index.astype(np.int64)
+        first, lengths = self.offsets[:-1][index], self.offsets[1:][index]
+        lengths = lengths - first
+        offsets = np.append(0, np.cumsum(lengths))
+        events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)
+        return self.replace(
+            **self._events(events),
+            **{name: _pick(getattr(self, name), index) for name in self._PER_SEQUENCE},
+            offsets=offsets,
+            covariates=None if self.covariates is None else self.covariates.iloc[index],
+        )
+
+    def _sequence(self, b: int) -> MVEventData:
+        events = self._events(slice(self.offsets[b], self.offsets[b + 1]))
+        covariates: Any = None
+        if self.covariates is not None:
+            row = self.covariates.iloc[b]
+            covariates = row.to_dict() if isinstance(row.index[0], str) else row.to_numpy()
+        sequence = MVEventData(
+            events["times"],
+            events["types"],
+            T_obs=self.T_obs[b],
+            T_start=None if np.isnan(self.T_start[b]) else self.T_start[b],
+            magnitudes=events["magnitudes"],
+            covariates=covariates,
+            label=_pick(self.labels, b),
+        )
+        sequence._source = (self, b)  # so that names, unit and roles follow it
+        return sequence
+
+
+Events: TypeAlias = EventDataset | MVEventData | Sequence[MVEventData]
+
+
+def as_dataset(data: Events) -> EventDataset:
+    """One sequence, a list of sequences or a data set, as a data set."""
+    if isinstance(data, EventDataset):
+        return data
+    if isinstance(data, MVEventData | list | tuple):
+        return EventDataset(data)  # type: ignore[arg-type]
+    raise DataError(
+        f"Expected an EventDataset, an MVEventData or a list of them, not {type(data).__name__}. "
+        "Read a table with read_events, or wrap an array of times in MVEventData."
+    )
+
+
+def _pack(sequences: list[MVEventData]) -> dict[str, Any]:
+    if not sequences:
+        raise DataError("A data set needs at least one sequence.")
+    for b, sequence in enumerate(sequences):
+        if not isinstance(sequence, MVEventData):
+            kind = type(sequence).__name__
+            raise DataError(f"Sequence {b} is a {kind}; wrap its times in MVEventData.")
+    fields = {
+        "times": np.concatenate([s.time_points for s in sequences]),
+        "types": np.concatenate([s.event_types for s in sequences]),
+        "offsets": np.cumsum([0, *map(len, sequences)]),
+        "T_obs": [s.T_obs for s in sequences],
+        "T_start": np.array([s.T_start for s in sequences], dtype=float),
+    }
+    if magnitudes := _all_or_none([s for s in sequences if len(s)], "magnitudes"):
+        fields["magnitudes"] = np.concatenate(magnitudes)
+    if rows := _all_or_none(sequences, "covariates"):
+        import pandas as pd
+
+        fields["covariates"] = pd.DataFrame(
+            [dict(r) if isinstance(r, Mapping | pd.Series) else _numbered(r) for r in rows]
+        )
+    if any(s.label is not None for s in sequences):
+        fields["labels"] = np.array([s.label for s in sequences], dtype=object)
+    return fields | _inherited(sequences)
+
+
+def _inherited(sequences: list[MVEventData]) -> dict[str, Any]:
+    """What sequences that were taken out of data sets bring with them."""
+    sources = [s._source for s in sequences if s._source is not None]
+    if not sources:
+        return {}
+    parents = list({id(parent): parent for parent, _ in sources}.values())
+    if len({p.type_names for p in parents}) > 1 or len({p.clock.unit for p in parents}) > 1:
+        raise DataError(
+            "These sequences come from data sets with different type names or units. "
+            "Read them as one table."
+        )
+    first = parents[0]
+    fields = {"D": max(p.D for p in parents), "type_names": first.type_names, "clock": first.clock}
+    roles = {p.token_roles for p in parents}
+    if len(roles) == 1 and first.token_roles != TokenRoles():
+        fields["token_roles"] = first.token_roles
+    if len(sources) < len(sequences):
+        fields["D"] = None
+    else:
+        for name in ("origins", "capped", *(["ids"] if len(parents) == 1 else [])):
+            fields[name] = [getattr(parent, name)[b] for parent, b in sources]
+    return fields
+
+
+def _all_or_none(sequences: list[MVEventData], name: str) -> list[Any]:
+    values = [getattr(sequence, name) for sequence in sequences]
+    missing = [value is None for value in values]
+    if any(missing) and not all(missing):
+        raise DataError(f"Sequence {missing.index(True)} has no {name}, although others do.")
+    return [] if all(missing) else values
+
+
+def _numbered(row: Any) -> dict[int, float]:
+    return dict(enumerate(np.atleast_1d(np.asarray(row, dtype=float))))
+
+
+def _count_types(types: np.ndarray, D: int | None, names: tuple[str, ...] | None) -> int:
+    seen = int(types.max(initial=0)) + 1
+    if D is None:
+        D = seen if names is None else len(names)
+    limits.check(D, "MAX_TYPES", "event types", "Is the mark an identifier rather than a type?")
+    if names is not None and not len(set(names)) == len(names) == D:
+        raise DataError(f"type_names must be {D} different names; got {list(names)}.")
+    if seen > D:
+        raise DataError(f"An event has type {seen - 1}, but with D={D} types run up to {D - 1}.")
+    return int(D)
+
+
+def _pick(array: np.ndarray | None, index: Any) -> Any:
+    return None if array is None else array[index]
+
+
+def _frozen(array: Any) -> Any:
+    """Forbid writes, since what is derived from a data set is cached on it."""
+    if array is not None:
+        array.flags.writeable = False
+    return array

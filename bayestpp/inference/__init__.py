@@ -1,0 +1,1 @@
+"""Fitting by NUTS, SVI and MAP, and the posterior that results."""

@@ -1,0 +1,20 @@
+"""Sizes past which bayestpp refuses before it allocates. Assign to one to change it."""
+
+from bayestpp.errors import LimitError
+
+MAX_TYPES = 1_000
+"""Event types in one data set or model."""
+
+MAX_VALUES = 500_000_000
+"""Numbers in one result, such as draws x sequences x queries x types (4 GB)."""
+
+MAX_SIMULATED_EVENTS = 200_000_000
+"""Events that one simulation holds in memory, over all its paths."""
+
+
+def check(size: float, limit: str, what: str, remedy: str) -> None:
+    """Raise `LimitError` if `size` is over the limit of that name."""
+    if size > (most := globals()[limit]):
+        raise LimitError(
+            f"{size:,.0f} {what} is over the limit of {most:,} (bayestpp.limits.{limit}). {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""The Pyro model contract and one module per family."""

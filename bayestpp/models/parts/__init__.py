@@ -1,0 +1,1 @@
+"""Baselines and kernels, from which models are put together."""

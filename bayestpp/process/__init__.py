@@ -1,0 +1,1 @@
+"""What every process shares: the next-event law, its inversion, and simulation."""

@@ -1,0 +1,1 @@
+"""Linear-time recursions and their gradients: arrays in, arrays out."""

@@ -1,0 +1,26 @@
+"""The one way scans are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# "nnan" and "ninf" stay off: likelihoods of -inf, and NaN from a diverging sampler, must survive.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a serial function that releases the GIL, cached on disk where that is possible.
+
+    numba's cache does not notice an edit to a callee in another file: after such an edit,
+    delete the `__pycache__` folder.
+    """
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no cache directory can be written
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a small helper into each scan that calls it."""
+    return numba.njit(forceinline=True, **_OPTIONS)(function)
