@@ -11,6 +11,9 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "errors": "ConvergenceWarning DataError LimitError ModelError SimulationWarning",
     "data.events": "EventDataset MVEventData",
+    "data.read.events": "read_events",
+    "data.read.layouts": "read_easytpp read_tick",
+    "data.read.table": "read_table",
     "data.roles": "TokenRoles",
     "process.process": "Process",
     "models.base": "Model",
@@ -26,8 +29,8 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "limits":
-        return import_module("bayestpp.limits")
+    if name in ("datasets", "limits"):
+        return import_module(f"bayestpp.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'bayestpp' has no attribute {name!r}")
     return getattr(import_module(f"bayestpp.{_MODULES[name]}"), name)

@@ -11,6 +11,9 @@ MAX_VALUES = 500_000_000
 MAX_SIMULATED_EVENTS = 200_000_000
 """Events that one simulation holds in memory, over all its paths."""
 
+MAX_TABLE_BYTES = 1_000_000_000
+"""Bytes in one table file, after decompression."""
+
 
 def check(size: float, limit: str, what: str, remedy: str) -> None:
     """Raise `LimitError` if `size` is over the limit of that name."""

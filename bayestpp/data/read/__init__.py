@@ -1,0 +1,1 @@
+"""Files and data frames to data sets: `table` finds the columns, `events` makes sequences."""

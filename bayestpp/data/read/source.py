@@ -1,0 +1,82 @@
+"""From a path or an open file to its bytes and its text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+from bayestpp import limits
+from bayestpp.errors import DataError
+
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_CHUNK = 2**26
+
+
+def is_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) or hasattr(type(source), "read")
+
+
+def name_of(source: Any) -> str:
+    """What messages call a file."""
+    path = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return Path(path).name if isinstance(path, str | os.PathLike) else "The file"
+
+
+def check_size(size: float, name: str) -> None:
+    remedy = "Keep only the rows and columns that you need, or pass a data frame."
+    limits.check(size, "MAX_TABLE_BYTES", f"bytes or more in {name}, unpacked,", remedy)
+
+
+def read_bytes(source: Any) -> bytes:
+    """The contents of a local file, decompressed."""
+    name = name_of(source)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if path.is_dir():
+            raise DataError(f"{path} is a folder; give the path of one file.")
+        with path.open("rb") as file:
+            check_size(path.stat().st_size, name)
+            data = file.read() if path.is_file() else _read_within_limit(file, name)
+    else:
+        data = _read_within_limit(source, name)
+    for signature, unpack in _COMPRESSED.items():
+        if data.startswith(signature):
+            try:
+                return _read_within_limit(unpack(io.BytesIO(data)), name)
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise DataError(f"{name} is damaged or cut short: {error}.") from error
+    return data
+
+
+def to_utf8(data: bytes, encoding: str | None, name: str) -> bytes:
+    """Text in any encoding as UTF-8 with no byte-order mark."""
+    import chardet
+
+    if encoding is None and data.isascii() and b"\0" not in data[:1000]:
+        return data
+    try:
+        encoding = (
+            encoding
+            or chardet.detect(
+                data, max_bytes=len(data), include_encodings=_ENCODINGS, compat_names=False
+            )["encoding"]
+        )
+        if encoding is None:
+            raise DataError(f"{name} is not text, Parquet or Excel. If it is text, set encoding=.")
+        return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+    except (UnicodeError, LookupError) as error:
+        raise DataError(f"Cannot decode {name}: {error}. Set encoding=.") from error
+
+
+def _read_within_limit(file: Any, name: str) -> bytes:
+    contents = io.BytesIO()
+    while chunk := file.read(_CHUNK):
+        check_size(contents.tell() + len(chunk), name)
+        contents.write(chunk.encode() if isinstance(chunk, str) else chunk)
+    return contents.getvalue()
