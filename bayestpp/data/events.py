@@ -81,6 +81,15 @@ class MVEventData:
         ends, starts = np.array([self.T_obs]), np.array([self.T_start], dtype=float)
         check_packed(times, np.array([0, len(times)]), ends, starts, None)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop("alone", None)
+        super().__setattr__(name, value)
+
+    @cached_property
+    def alone(self) -> "EventDataset":
+        """The data set of this one sequence."""
+        return EventDataset([self])
+
     def __len__(self) -> int:
         return len(self.time_points)
 
@@ -237,6 +246,9 @@ class EventDataset:
     def sequences(self) -> list[MVEventData]:
         return list(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -257,7 +269,9 @@ class EventDataset:
 
     def __repr__(self) -> str:
         unit = f", in {self.clock.unit}" if self.clock.unit else ""
-        return f"EventDataset({len(self):,} sequences, {len(self.times):,} events, D={self.D}{unit})"
+        return (
+            f"EventDataset({len(self):,} sequences, {len(self.times):,} events, D={self.D}{unit})"
+        )
 
     def _events(self, index: Any) -> dict[str, Any]:
         return {name: _pick(getattr(self, name), index) for name in self._PER_EVENT}
@@ -301,8 +315,10 @@ def as_dataset(data: Events) -> EventDataset:
     """One sequence, a list of sequences or a data set, as a data set."""
     if isinstance(data, EventDataset):
         return data
-    if isinstance(data, MVEventData | list | tuple):
-        return EventDataset(data)  # type: ignore[arg-type]
+    if isinstance(data, MVEventData):
+        return data.alone
+    if isinstance(data, list | tuple):
+        return EventDataset(data)
     raise DataError(
         f"Expected an EventDataset, an MVEventData or a list of them, not {type(data).__name__}. "
         "Read a table with read_events, or wrap an array of times in MVEventData."

@@ -79,7 +79,9 @@ def check_packed(
             f"T_obs={ends[b]}. Move the end, or remove the event."
         )
     for b in np.flatnonzero((starts > ends) | np.isinf(starts))[:1]:
-        raise DataError(f"{where(b)}T_start={starts[b]} must be finite and at most T_obs={ends[b]}.")
+        raise DataError(
+            f"{where(b)}T_start={starts[b]} must be finite and at most T_obs={ends[b]}."
+        )
 
 
 def _vector(values: Any, name: str, length: int | None) -> np.ndarray:

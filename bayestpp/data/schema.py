@@ -1,0 +1,62 @@
+"""What a model remembers about its training data, and how new data are matched to it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayestpp.data.clock import Clock
+from bayestpp.data.events import EventDataset
+from bayestpp.data.roles import TokenRoles, type_index
+from bayestpp.errors import DataError
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Types, roles (as indices), mode and clock: all that decides what is scored."""
+
+    D: int
+    roles: TokenRoles
+    terminating: bool = False
+    type_names: tuple[str, ...] | None = None
+    clock: Clock | None = None
+
+    def match(self, data: EventDataset) -> EventDataset:
+        """`data` with this schema's type indices and unit. Each sequence keeps its own zero."""
+        changes = self._match_types(data) | self._match_unit(data)
+        if not changes:
+            return data
+        names = self.type_names
+        return data.replace(**changes, D=self.D, type_names=names, token_roles=self.roles)
+
+    def shift(self, data: EventDataset) -> np.ndarray:
+        """Where each matched sequence's time 0 lies on the training data's time axis, (B,)."""
+        ours, theirs = self.clock, data.clock
+        if ours is None or ours.origin is None or theirs.origin is None:
+            return np.zeros(len(data))
+        if ours.dated and theirs.dated:
+            return (data.origins - ours.origin) / ours.seconds
+        if not ours.dated and not theirs.dated and data.origins.any():
+            return data.origins - ours.origin
+        return np.zeros(len(data))
+
+    def _match_types(self, data: EventDataset) -> dict[str, Any]:
+        if self.type_names is None or data.type_names in (None, self.type_names):
+            if (largest := data.types.max(initial=0)) >= self.D:
+                raise DataError(f"An event has type {largest}, but the model has D={self.D} types.")
+            return {} if data.D == self.D else {"types": data.types}
+        assert data.type_names is not None
+        index = np.zeros(data.D, dtype=np.int64)
+        for kind in np.flatnonzero(np.bincount(data.types)):
+            index[kind] = type_index(data.type_names[kind], self.D, self.type_names)
+        return {"types": index[data.types]}
+
+    def _match_unit(self, data: EventDataset) -> dict[str, Any]:
+        if self.clock is None or self.clock.unit in (None, data.clock.unit):
+            return {}
+        clock = replace(data.clock, unit=self.clock.unit)
+        if data.clock.unit is None:
+            return {"clock": clock}
+        names = ["times", "T_obs", "T_start", *([] if clock.dated else ["origins"])]
+        ratio = data.clock.seconds / clock.seconds
+        return {name: getattr(data, name) * ratio for name in names} | {"clock": clock}

@@ -1,0 +1,17 @@
+"""Which kind of forecast each family makes."""
+
+from typing import Any
+
+from bayestpp.forecast.forecast import Forecast
+from bayestpp.models.base import Model
+from bayestpp.process.process import Process
+
+FORECASTS: dict[type[Model], type[Forecast]] = {
+    Model: Forecast,
+}
+
+
+def forecast_for(process: Process, ts: Any, prob: float = 0.9) -> Forecast:
+    """The forecast of `process` after `ts`, with its family's extra methods."""
+    family = next(kind for kind in type(process.model).__mro__ if kind in FORECASTS)
+    return FORECASTS[family](process, ts, prob)
