@@ -1,0 +1,148 @@
+"""The maximum of a posterior, and the Gaussian that fits it there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Transform
+
+from bayestpp.inference.engine.coordinates import positive_coordinate
+from bayestpp.inference.engine.optimise import Peak, climb, curvature
+from bayestpp.inference.engine.target import Density, Target
+
+DENSE = 400
+"""Coordinates up to which correlations are kept; whitening costs their square per gradient."""
+
+_LAPLACE_STEPS = 1_000
+_MAP_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The constrained `values` that maximise `log_density`, the log prior plus log likelihood."""
+
+    values: dict[str, np.ndarray]
+    log_density: float
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """A Gaussian at the mode of the posterior in the engine's coordinates.
+
+    Attributes
+    ----------
+    mean
+        (size,). The sites' coordinates lie end to end in the model's order; see `split`.
+    factor
+        A lower Cholesky factor of the covariance, (size, size), or past `DENSE` coordinates
+        standard deviations, (size,), which then ignore correlations.
+    converged
+        False if no proper mode was found, as in a centred hierarchy. The Gaussian is then
+        no more than a place to start.
+    """
+
+    target: Target
+    widths: np.ndarray
+    mean: np.ndarray
+    factor: np.ndarray
+    converged: bool
+
+    @cached_property
+    def transforms(self) -> dict[str, Transform]:
+        """Each site's map from its coordinates to its value."""
+        return self.target.transforms(self.mean, self.widths)
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The standard deviation of each coordinate, (size,)."""
+        return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
+
+    def split(self, vector: np.ndarray) -> dict[str, Tensor]:
+        """Cut `mean` or `sd` into one tensor a site, shaped for that site's transform."""
+        return {name: torch.tensor(site.of(vector)) for name, site in self.target.layout.items()}
+
+
+@np.errstate(all="ignore")
+def laplace(target: Target) -> Laplace:
+    """Find the mode from the best of the starts, Jacobian included, and the curvature there.
+
+    Sites marked `near_zero` get softplus coordinates as wide as their posterior.
+    """
+    density, widths = target.density(), target.log_widths
+    peaks = [_interior_peak(target, density, start, _LAPLACE_STEPS) for start in target.starts]
+    peak = max(peaks, key=lambda peak: (peak.converged, peak.value))
+    if not peak.converged:
+        return Laplace(target, widths, target.starts[0], np.minimum(target.spread, 1) / 4, False)
+    if (near := target.near_zero).any():
+        value = np.exp(peak.point)
+        widths = np.where(near, value * peak.scale, widths)
+        point = np.where(near, positive_coordinate(value, widths), peak.point)
+        scale, density = np.where(near, 1.0, peak.scale), target.density(widths)
+        widest = np.where(near, 3.0, _widest(target))
+        peak = climb(density, point, scale, widest, tolerance=0.1, steps=_LAPLACE_STEPS)
+    return Laplace(target, widths, peak.point, _factor(density, peak), peak.converged)
+
+
+@np.errstate(all="ignore")
+def maximise(target: Target, *, steps: int | None = None) -> Mode:
+    """Maximise over the constrained values, with no Jacobian, from each start.
+
+    The Jacobian first acts as a barrier that keeps the search off the boundary, where
+    logarithms flatten the density. `steps` bounds the optimiser's iterations for each start.
+    """
+    steps = _MAP_STEPS if steps is None else steps
+    barrier, density = target.density(), target.density(jacobian=False)
+    peaks = []
+    for start in target.starts:
+        inside = _interior_peak(target, barrier, start, min(steps // 2, _LAPLACE_STEPS))
+        peaks.append(_polish(target, density, inside, steps - inside.steps))
+    best = max(peaks, key=lambda peak: peak.value)
+    return Mode(target.values(best.point), best.value, best.converged)
+
+
+def _widest(target: Target) -> np.ndarray:
+    return 3 * target.spread
+
+
+def _interior_peak(target: Target, density: Density, start: np.ndarray, steps: int) -> Peak:
+    scale = np.minimum(target.spread, 1)
+    return climb(density, start, scale, _widest(target), tolerance=0.05, steps=steps)
+
+
+def _polish(target: Target, density: Density, peak: Peak, steps: int) -> Peak:
+    """Climb on with positive values as they are, so that a bound can hold them at zero."""
+    positive = target.positive
+
+    def coordinates(x: np.ndarray) -> np.ndarray:
+        return np.log(x, out=x.copy(), where=positive)
+
+    def linear(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = density(coordinates(x))
+        return value, np.divide(gradient, x, out=gradient.copy(), where=positive)
+
+    start = np.where(positive, np.exp(peak.point), peak.point)
+    unit = np.where(positive, start, 1.0)
+    top = climb(
+        linear,
+        start,
+        unit * peak.scale,
+        unit * _widest(target),
+        tolerance=1e-5,
+        steps=steps,
+        lowest=np.where(positive, 1e-12 * start, -np.inf),
+    )
+    return top._replace(point=coordinates(top.point))
+
+
+def _factor(density: Density, peak: Peak) -> np.ndarray:
+    if len(peak.point) > DENSE:
+        return peak.scale
+    hessian = curvature(density, peak.point, peak.scale)
+    if not np.isfinite(hessian).all():
+        return np.diag(peak.scale)
+    stiffness, axes = np.linalg.eigh(hessian)
+    covariance = axes / np.maximum(np.abs(stiffness), 1e-6) @ axes.T
+    return peak.scale[:, None] * np.linalg.cholesky(covariance)

@@ -1,0 +1,123 @@
+"""Climbing a log density, and measuring its curvature, from gradients alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestpp.inference.engine.target import Density
+
+_PROBES = 8
+_ROUNDS = 12
+_STEP = 1e-3  # of finite differences, in units of the scale
+
+
+class Peak(NamedTuple):
+    """Where a climb ended, and the density's rough width there along each axis."""
+
+    point: np.ndarray
+    value: float
+    scale: np.ndarray
+    converged: bool
+    steps: int
+
+
+def climb(
+    density: Density,
+    start: np.ndarray,
+    scale: np.ndarray,
+    widest: np.ndarray,
+    *,
+    tolerance: float,
+    steps: int,
+    lowest: np.ndarray | None = None,
+) -> Peak:
+    """L-BFGS, restarted with fresh scales until the slope per width is under `tolerance`.
+
+    Scales stay under `widest`, and coordinates above `lowest`.
+    """
+    point, used = start, 0
+    floor = np.full(len(start), -math.inf) if lowest is None else lowest
+    value, converged = density(point)[0], False
+    for attempt in range(_ROUNDS):
+        if used >= steps:
+            break
+        # The first scales are a guess, so they are not trusted for long.
+        budget = min(steps - used, 20 * 3**attempt)
+        before = value
+        point, value, taken = _lbfgs(density, point, value, scale, floor, tolerance / 2, budget)
+        used += max(taken, 1)
+        gradient = density(point)[1].copy()
+        scale = balance(density, point, gradient, scale, widest)
+        slope = np.maximum(gradient * scale, (floor - point) / scale)
+        converged = bool(np.abs(slope).max() < tolerance)
+        if converged or (attempt and value - before < tolerance**2 / 100):
+            converged = bool(np.abs(slope).max() < max(tolerance, 0.01))  # rounding stopped it
+            break
+    return Peak(point, value, scale, converged, used)
+
+
+def _lbfgs(
+    density: Density,
+    start: np.ndarray,
+    height: float,
+    scale: np.ndarray,
+    floor: np.ndarray,
+    tolerance: float,
+    steps: int,
+) -> tuple[np.ndarray, float, int]:
+    from scipy.optimize import Bounds, minimize
+
+    best = [start, height]
+
+    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+        point = np.maximum(start + scale * z, floor)
+        value, gradient = density(point)
+        slope = -scale * gradient
+        if not math.isfinite(value + slope.sum()):
+            return 1.0, np.zeros_like(z)  # worse than the start; an infinity would end the search
+        if value > best[1]:
+            best[:] = point, value
+        return height - value, slope
+
+    bounds = Bounds((floor - start) / scale, math.inf) if np.isfinite(floor).any() else None
+    options = {"maxiter": steps, "maxfun": 20 * steps, "gtol": tolerance, "ftol": 0, "maxcor": 20}
+    result = minimize(
+        loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return best[0], best[1], result.nit  # type: ignore[return-value]
+
+
+def balance(
+    density: Density, point: np.ndarray, gradient: np.ndarray, scale: np.ndarray, widest: np.ndarray
+) -> np.ndarray:
+    """Scales under which each row of the Hessian has about unit length.
+
+    Row lengths are estimated from a few products with random vectors, whatever the dimension,
+    and are positive even away from a peak. Probes only step upward, so they respect a floor.
+    """
+    size, rng = len(point), np.random.default_rng(0)
+
+    def change(direction: np.ndarray) -> np.ndarray:
+        return (density(point + _STEP * scale * direction)[1] - gradient) * scale / _STEP
+
+    for _ in range(6):
+        if size <= _PROBES:
+            squares = sum(change(axis) ** 2 for axis in np.eye(size))
+        else:
+            middle = change(np.ones(size))
+            signs = rng.choice([-1.0, 1.0], (_PROBES, size))
+            squares = sum((change(1 + sign) - middle) ** 2 for sign in signs) / _PROBES
+        factor = np.clip(np.nan_to_num(squares**-0.25, nan=0.01), 1e-3, 1e3)
+        scale, before = np.minimum(scale * factor, widest), scale
+        if np.abs(np.log(scale / before)).max() < 1.5:
+            break
+    return scale
+
+
+def curvature(density: Density, point: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Minus the Hessian in units of `scale`, (size, size), by forward differences."""
+    gradient = density(point)[1].copy()
+    rows = np.array([gradient - density(point + step)[1] for step in np.diag(_STEP * scale)])
+    rows *= scale / _STEP
+    return (rows + rows.T) / 2

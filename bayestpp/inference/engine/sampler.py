@@ -1,0 +1,131 @@
+"""The one place that calls nutpie."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayestpp.inference.engine.target import Density
+
+_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "lp": "logp",
+    "n_steps": "n_steps",
+    "tree_depth": "depth",
+    "step_size": "step_size",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to run the chains."""
+
+    draws: int
+    warmup: int
+    chains: int
+    cores: int
+    target_accept: float
+    seed: int
+    progress: bool
+    low_rank: bool = False
+
+
+def run_chains(
+    make_density: Callable[[], Density],
+    start: Callable[[np.random.Generator], np.ndarray],
+    size: int,
+    settings: Settings,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Draws, (chain, draw, size), and statistics under ArviZ's names, (chain, draw)."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # ArviZ announces its next version
+        import nutpie
+        from nutpie.compiled_pyfunc import from_pyfunc
+    from tqdm.auto import tqdm
+
+    monitor = _Monitor(size)
+    model = from_pyfunc(
+        size,
+        lambda: monitor.guard(make_density()),
+        lambda *seeds: monitor.record,
+        [np.dtype(float)],
+        [(size,)],
+        ["z"],
+        make_initial_point_fn=lambda seed: start(np.random.default_rng(seed)),
+    )
+    total = settings.chains * (settings.warmup + settings.draws)
+    hidden = None if settings.progress else True  # None: unless on a terminal or in a notebook
+    with tqdm(total=total, desc="NUTS", unit="draw", disable=hidden, leave=False) as bar:
+        sampler = nutpie.sample(
+            model,
+            draws=settings.draws,
+            tune=settings.warmup,
+            chains=settings.chains,
+            cores=settings.cores,
+            seed=settings.seed,
+            target_accept=settings.target_accept,
+            low_rank_modified_mass_matrix=settings.low_rank,
+            progress_bar=False,
+            return_raw_trace=True,
+            blocking=False,  # a blocking call swallows Ctrl-C
+        )
+        draws, stats = monitor.wait(sampler, bar).get_arrow_trace()
+    z = np.stack([_column(chain, "z").reshape(-1, size)[settings.warmup :] for chain in draws])
+    return z, {
+        name: np.stack([_column(chain, column)[settings.warmup :] for chain in stats])
+        for name, column in _STATS.items()
+    }
+
+
+def _column(batch: Any, name: str) -> np.ndarray:
+    import pyarrow
+
+    column = pyarrow.array(batch.column(name))
+    column = column.flatten() if hasattr(column, "flatten") else column
+    values = column.to_numpy(zero_copy_only=False)
+    return values.astype(np.int64) if values.dtype.kind == "u" else values
+
+
+class _Monitor:
+    """Counts draws, and carries exceptions out of nutpie's threads, where they would be lost."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.draws = size, 0
+        self.errors: list[BaseException] = []
+
+    def guard(self, density: Density) -> Density:
+        def guarded(z: np.ndarray) -> tuple[float, np.ndarray]:
+            if not self.errors:
+                try:
+                    with np.errstate(all="ignore"):
+                        return density(z)
+                except BaseException as error:
+                    self.errors.append(error)
+            return -0.5 * (z @ z), -z  # any harmless density, until the chain is stopped
+
+        return guarded
+
+    def record(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        self.draws += 1
+        return {"z": z}
+
+    def wait(self, sampler: Any, bar: Any) -> Any:
+        try:
+            while not self.errors:
+                try:
+                    trace = sampler.wait(timeout=0.1)
+                except TimeoutError:
+                    bar.update(self.draws - bar.n)
+                else:
+                    break
+        except BaseException as error:
+            self.errors.append(error)
+        if self.errors:
+            with suppress(Exception):  # it may have stopped by itself
+                sampler.cancel()
+            raise self.errors[0]
+        return trace
