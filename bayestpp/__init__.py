@@ -23,6 +23,9 @@ _EXPORTS = {
     "models.parts.kernels": "Exponential",
     "models.registry": "create_model",
     "forecast.forecast": "Forecast",
+    "inference.fit": "fit",
+    "inference.posterior": "Posterior",
+    "inference.storage": "load",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_MODULES)

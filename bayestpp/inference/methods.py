@@ -1,0 +1,87 @@
+"""The ways to fit a model, and the table in which a family replaces one with its own."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from bayestpp.errors import ModelError
+from bayestpp.inference import engine
+from bayestpp.inference.arviz import import_arviz
+from bayestpp.inference.options import Options, Result
+from bayestpp.inference.svi import fit_guide
+from bayestpp.models.base import Model
+
+Method = Callable[[Model, Any, Options], Result]
+"""Takes a bound model, its training data and the options."""
+
+
+def target_for(model: Model, data: Any, options: Options) -> engine.Target:
+    """The model's posterior for the engine, started from `init` or from the family's starts."""
+    starts = model.starts(model.windows(data), options.rng) or [{}]
+    if options.init is not None:
+        given = model.latent(options.init)
+        if unused := [k for k in options.init if k not in given and f"{k}_free" not in given]:
+            latent = [name for name, site in model.all_sites.items() if site.derive is None]
+            raise ModelError(f"init gives {unused}, which are fixed or derived; give {latent}.")
+        starts = [starts[len(starts) // 2] | given]
+    return engine.Target(lambda: model(data), starts=starts, seed=options.seed())
+
+
+def run_nuts(target: engine.Target, options: Options) -> Result:
+    """NUTS on any target."""
+    import_arviz()  # before nutpie does so with less care
+    chains = engine.sample_nuts(
+        target,
+        draws=options.draws,
+        warmup=options.warmup,
+        chains=options.chains,
+        cores=options.cores,
+        target_accept=options.target_accept,
+        seed=options.seed(),
+        progress=options.progress,
+    )
+    latent = {name: torch.from_numpy(x) for name, x in chains.samples.items()}
+    return Result(latent, stats=chains.stats, notes=tuple(target.notes))
+
+
+def fit_nuts(model: Model, data: Any, options: Options) -> Result:
+    options = replace(options, target_accept=options.target_accept or model.target_accept)
+    return run_nuts(target_for(model, data, options), options)
+
+
+def fit_svi(model: Model, data: Any, options: Options) -> Result:
+    cost = len(model.windows(data).intervals) * (4 + model.law_size)
+    return fit_guide(target_for(model, data, options), options, cost)
+
+
+def fit_map(model: Model, data: Any, options: Options) -> Result:
+    target = target_for(model, data, options)
+    mode = engine.maximise(target, steps=options.steps)
+    problem = (
+        "The optimiser stopped short of a maximum. Raise steps or give init; if the posterior has "
+        'no peak, as in a hierarchy, use method="nuts".'
+    )
+    return Result(
+        {name: torch.tensor(x)[None, None] for name, x in mode.values.items()},
+        notes=tuple(target.notes),
+        problems=() if mode.converged else (problem,),
+    )
+
+
+METHODS: dict[tuple[type[Model], str], Method] = {
+    (Model, "nuts"): fit_nuts,
+    (Model, "svi"): fit_svi,
+    (Model, "map"): fit_map,
+}
+"""A family's row also serves its subclasses."""
+
+
+def method_for(model: Model, name: str) -> Method:
+    """The method of that name that is nearest to the model's class."""
+    for family in type(model).__mro__:
+        if (family, name) in METHODS:
+            return METHODS[family, name]
+    names = list(dict.fromkeys(key for family, key in METHODS if isinstance(model, family)))
+    raise ModelError(f"method must be one of {names}, not {name!r}.")

@@ -1,0 +1,193 @@
+"""Variational inference by `pyro.infer.SVI`, with a Gaussian guide started at the mode.
+
+Pyro's cost is per step, so each step takes many particles, which the compiled density scores.
+The guide is fitted in rounds. Each works in coordinates whitened by the guide so far, where one
+learning rate suits every model, and has twice the particles of the last if noise calls for it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil, inf, sqrt
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.ops.stats import fit_generalized_pareto
+from torch import Tensor
+
+from bayestpp.inference import engine
+from bayestpp.inference.options import Options, Result
+
+FULL_RANK = 64
+"""Coordinates up to which SVI fits correlations; more keep those of the curvature at the mode."""
+MAX_PARETO_K = 0.7
+MAX_MISFIT = 0.5
+
+_STEPS = 600
+_ROUND = 12  # steps; the guide is averaged over all but the first third
+_ADAM = {"lr": 0.3, "eps": 0.7, "betas": (0.3, 0.7)}  # small gradients take half a Newton step
+
+Batch = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Points (K, size) to log densities (K,) and their gradients (K, size)."""
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """`mean` + `factor` z for standard normal z; `factor` is a matrix or its diagonal."""
+
+    mean: np.ndarray
+    factor: np.ndarray
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
+
+    @property
+    def log_volume(self) -> float:
+        return np.log(self.factor if self.factor.ndim == 1 else self.factor.diagonal()).sum()
+
+    def at(self, z: np.ndarray) -> np.ndarray:
+        return self.mean + (z * self.factor if self.factor.ndim == 1 else z @ self.factor.T)
+
+    def whiten(self, density: Batch) -> Batch:
+        """`density` as a function of z."""
+
+        def whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, slopes = density(self.at(z))
+            slopes = slopes * self.factor if self.factor.ndim == 1 else slopes @ self.factor
+            return values + self.log_volume, slopes
+
+        return whitened
+
+    def then(self, inner: "Gaussian") -> "Gaussian":
+        """The Gaussian whose z follows `inner`."""
+        product = np.matmul if inner.factor.ndim == 2 else np.multiply
+        return Gaussian(self.at(inner.mean), product(self.factor, inner.factor))
+
+
+def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
+    """Fit a guide to `target` and draw from it. `cost` is the rough size of one gradient."""
+    from tqdm.auto import tqdm
+
+    start = engine.laplace(target)
+    density = _batched(target.density(start.widths))
+    guide, size = Gaussian(start.mean, start.factor), target.size
+    cheap = 0 if not target.compiled else int(min(2e6 / cost, 16))
+    pairs = max(cheap, 1, size // 8 if size <= FULL_RANK else 0)
+    most, tolerance = max(32 * pairs, 64), 0.03 if cheap else 0.06
+    losses: list[float] = []
+    steps, change = options.steps or _STEPS, inf
+    hidden = None if options.progress else True
+    with tqdm(desc="SVI", unit="step", disable=hidden, leave=False) as bar:
+        while change > tolerance and len(losses) < steps:
+            length = min(_ROUND, steps - len(losses))
+            step, more = _round(guide.whiten(density), size, pairs, length, options.seed(), bar)
+            before, guide, losses = guide, guide.then(step), losses + more
+            change = _distance(before, guide) if length == _ROUND else inf
+            pairs = min(2 * pairs, most) if change < 1 else pairs
+    checks = int(np.clip(1e9 / cost, 100, 1000 if target.compiled else 200))
+    note, problems = _check(guide.whiten(density), size, checks, options.rng)
+    if change > tolerance:
+        problems += (
+            f'SVI had not settled after {steps} steps. Raise steps, or use method="nuts".',
+        )
+    points = guide.at(options.rng.standard_normal((1, options.draws, size)))
+    latent = {name: torch.from_numpy(x) for name, x in target.values(points, start.widths).items()}
+    notes = (*target.notes, f"SVI took {len(losses)} steps. {note}")
+    return Result(latent, notes=notes, problems=problems, trace={"loss": np.array(losses)})
+
+
+def _batched(density: Any) -> Batch:
+    @np.errstate(all="ignore")
+    def batch(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = np.empty(len(points)), np.empty(points.shape)
+        for k, point in enumerate(points):
+            values[k], slopes[k] = density(point)
+        return values, slopes
+
+    return batch
+
+
+def _round(
+    density: Batch, size: int, pairs: int, steps: int, seed: int, bar: Any
+) -> tuple[Gaussian, list[float]]:
+    """Some steps of SVI from a standard normal guide: the averaged guide, and the losses."""
+    full, zeros = size <= FULL_RANK, torch.zeros(size, dtype=torch.float64)
+
+    def parameters() -> tuple[Tensor, Tensor]:
+        mean, scale = pyro.param("mean", zeros.clone), pyro.param("log_scale", zeros.clone).exp()
+        if not full:
+            return mean, scale
+        return mean, scale.diag() + pyro.param("lower", zeros.diag).tril(-1)
+
+    def guide() -> None:
+        mean, factor = parameters()
+        noise = torch.randn(pairs, size, dtype=torch.float64)
+        noise = torch.cat([noise, -noise])
+        z = mean + (noise @ factor.T if full else noise * factor)
+        # The guide's density is held fixed, so gradients vanish as it nears the posterior.
+        if full:
+            held: Any = dist.MultivariateNormal(mean.detach(), scale_tril=factor.detach())
+        else:
+            held = dist.Normal(mean.detach(), factor.detach()).to_event(1)
+        pyro.sample("z", dist.Delta(z, held.log_prob(z).mean(), event_dim=2))
+
+    def model() -> None:
+        z = pyro.sample("z", dist.ImproperUniform(dist.constraints.real, (), (2 * pairs, size)))
+        values, slopes = map(torch.from_numpy, density(z.numpy(force=True)))
+        usable = (values + slopes.sum(1)).isfinite()[:, None]
+        slopes = torch.where(usable, slopes, -10 * z.detach())  # retreat from where there is none
+        linear = ((z - z.detach()) * slopes).sum(1).mean()
+        pyro.factor("posterior", linear + values[usable[:, 0]].mean().nan_to_num())
+
+    losses, visited = [], []
+    with engine.seeded(seed), pyro.get_param_store().scope(), pyro.poutine.block():
+        elbo = pyro.infer.Trace_ELBO(max_plate_nesting=0)
+        svi = pyro.infer.SVI(model, guide, pyro.optim.Adam(dict(_ADAM)), elbo)
+        for _ in range(steps):
+            losses.append(svi.step())
+            visited.append([x.numpy(force=True).copy() for x in parameters()])
+            bar.update()
+    means, factors = zip(*visited[steps // 3 :], strict=True)
+    return Gaussian(np.mean(means, 0), np.mean(factors, 0)), losses
+
+
+def _distance(old: Gaussian, new: Gaussian) -> float:
+    """How far means moved, in standard deviations, and how far those changed, as a fraction."""
+    moves = np.abs([(new.mean - old.mean) / new.sd, np.log(new.sd / old.sd)])
+    return max(sqrt((moves**2).mean()), moves.max() / 10)
+
+
+def _check(
+    density: Batch, size: int, count: int, rng: np.random.Generator
+) -> tuple[str, tuple[str, ...]]:
+    """Judge a standard normal as an approximation of `density`: a note, and any problem.
+
+    Pareto k (Yao et al. 2018) judges all coordinates jointly, and grows with their number however
+    well each is fitted. So it counts only together with the misfit: the mean squared gap between
+    the two log densities' slopes, along one of the worst coordinates.
+    """
+    z = rng.standard_normal((count, size))
+    values, slopes = density(z)
+    k = pareto_k(np.where(np.isfinite(values), values, -inf) + (z**2).sum(1) / 2)
+    gaps = np.nan_to_num(slopes + z, nan=1e6).clip(-1e6, 1e6) ** 2
+    misfit = np.quantile(gaps.mean(0), 0.95, method="higher")
+    note = f"The guide's Pareto k is {k:.2f} and its misfit {misfit:.2f}."
+    if k <= MAX_PARETO_K or misfit <= MAX_MISFIT:
+        return note, ()
+    return note, (
+        f"The variational approximation is poor (Pareto k {k:.2f}, over {MAX_PARETO_K}), so its "
+        'intervals and bands may have the wrong width. Use method="nuts".',
+    )
+
+
+def pareto_k(log_weights: np.ndarray) -> float:
+    """The shape of the generalised Pareto law that fits the largest importance weights."""
+    count = len(log_weights)
+    tail = np.sort(log_weights)[-ceil(min(count / 5, 3 * sqrt(count))) - 1 :]
+    if not tail[-1] - tail[0] < 500:
+        return inf
+    excess = np.expm1(tail[1:] - tail[0])
+    return float(fit_generalized_pareto(torch.from_numpy(excess))[0]) if excess.all() else -inf
