@@ -15,10 +15,19 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     numba's cache does not notice an edit to a callee in another file: after such an edit,
     delete the `__pycache__` folder.
     """
+    return _compile(function, _OPTIONS)
+
+
+def reordered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jit`, with leave to add in any order, so that dot products use vector instructions."""
+    return _compile(function, _OPTIONS | {"fastmath": {"contract", "reassoc"}})
+
+
+def _compile(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no cache directory can be written
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**options)(function)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
