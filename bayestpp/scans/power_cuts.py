@@ -1,0 +1,211 @@
+"""Weighted histories at any cuts, summarised so that a power law's future ignores their length."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayestpp.data.windows import Cuts, Windows
+from bayestpp.errors import ModelError
+from bayestpp.scans.arithmetic import decay
+from bayestpp.scans.bridge import differentiable
+from bayestpp.scans.jit import jit
+from bayestpp.scans.power_law import FINE_TOLERANCE, decay_table
+from bayestpp.scans.power_nodes import Nodes, heights, nodes_for
+
+FAR = 1e5
+"""After a wait of this many times its length, a history acts as one event at its mean age."""
+_CHUNK = 32  # events whose features stay in the first-level cache while all draws use them
+
+
+@dataclass(frozen=True)
+class Excitation:
+    """The sum of `weight[j] (1 + (age[j] + wait) / c)^-p` over K histories, by source.
+
+    For waits up to `far` it is the sum over m of `mass[..., m] exp(-rates[m] wait)`, with `mass`
+    (S, K, J, M). Beyond, it is `total (1 + (age + wait) / c)^-p`, both (S, K, J). `c` and `p` are
+    (S, 1, J). Waits broadcast to (S, K, Q), and results are (S, K, Q, J).
+    """
+
+    rates: Tensor
+    mass: Tensor
+    far: float
+    total: Tensor
+    age: Tensor
+    c: Tensor
+    p: Tensor
+
+    def value(self, wait: Tensor) -> Tensor:
+        """The excitation after a finite `wait`."""
+        near = self._sum(torch.exp((-self.rates * wait[..., None]).clamp(min=-600.0)))
+        if not (beyond := wait[..., None] > self.far).any():
+            return near
+        total, age, c, p = (x[:, :, None] for x in (self.total, self.age, self.c, self.p))
+        return torch.where(beyond, total * ((c + age + wait[..., None]) / c) ** -p, near)
+
+    def integral(self, wait: Tensor) -> Tensor:
+        """The integral of `value` up to `wait`, which may be inf."""
+        near = self._sum(
+            torch.expm1(-self.rates * wait.clamp(max=self.far)[..., None]) / -self.rates
+        )
+        if not (wait > self.far).any():
+            return near
+        total, age, c, p = (x[:, :, None] for x in (self.total, self.age, self.c, self.p))
+        rest = power_integral(age + self.far, (wait[..., None] - self.far).clamp(min=0.0), c, p)
+        endless = rest.isinf()
+        rest = total * rest.masked_fill(endless, 0.0)
+        return (near + rest).masked_fill(endless & (total > 0), torch.inf)
+
+    def _sum(self, factors: Tensor) -> Tensor:
+        return torch.einsum("skqm,skjm->skqj", factors, self.mass)
+
+
+def power_integral(start: Tensor, length: Tensor, c: Tensor, p: Tensor) -> Tensor:
+    """The integral of (1 + lag / c)^-p from `start` over `length`, which may be inf.
+
+    It is smooth through p = 1, and its gradient is finite wherever its value is.
+    """
+    endless, q = length.isinf(), 1 - p
+    growth = torch.log1p(length.masked_fill(endless, 0.0) / (start + c))
+    x = q * growth
+    small = x.abs() < 1e-4
+    ratio = torch.where(small, 1 + x / 2 * (1 + x / 3), torch.expm1(x) / x.masked_fill(small, 1.0))
+    scale = c * (1 + start / c) ** q
+    value = scale * torch.where(endless, -1 / q.masked_fill(q >= 0, -1.0), growth * ratio)
+    return value.masked_fill(endless & (q >= 0), torch.inf)
+
+
+def excitation_at(
+    c: Tensor, p: Tensor, weight: Tensor | None, windows: Windows, cuts: Cuts, *, pooled: bool
+) -> Excitation:
+    """Summarise each cut's history. Differentiable, but not for a traced likelihood.
+
+    Parameters
+    ----------
+    c, p
+        (S, 1), or (S, D) if they differ by source.
+    weight
+        Each event's strength, (S, N); None for 1.
+    pooled
+        Whether all types are one source (J = 1), or each its own (J = D).
+    """
+    first = windows.offsets[cuts.sequence]
+    seen = cuts.upto > first
+    oldest = float((cuts.time[seen] - windows.times[first[seen]]).max(initial=0.0))
+    least, steepest = float(c.detach().min()), float(p.detach().max())
+    far = FAR * max(oldest, least)
+    if (nodes := nodes_for(2 * far, least, steepest, FINE_TOLERANCE)) is None:
+        raise ModelError(f"A power law with c = {least:g} and p = {steepest:g} is too extreme.")
+    J = 1 if pooled else windows.D
+    layout = (windows.times, windows.types * (J > 1), first, cuts.upto, cuts.time, nodes.rates)
+    weight = c.new_ones(1, len(windows.times)) if weight is None else weight
+    sums = differentiable(partial(_sums, layout, J), partial(_pull_sums, layout), weight)
+    c, p = torch.broadcast_tensors(c[:, None], p[:, None])
+    shape = differentiable(partial(_shape, nodes), _pull_shape, c, p)
+    total, aged = (x.expand(len(c), -1, -1) for x in (sums[..., -2], sums[..., -1]))
+    age = aged / total.masked_fill(total == 0, 1.0)
+    return Excitation(torch.tensor(nodes.rates), sums[..., :-2] * shape, far, total, age, c, p)
+
+
+def _shape(nodes: Nodes, c: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
+    return list(heights(nodes, c, p))
+
+
+def _pull_shape(upstream: np.ndarray, *saved: np.ndarray) -> list[np.ndarray]:
+    return [(upstream * derivative).sum(-1) for derivative in saved[2:]]
+
+
+def _sums(layout: tuple[np.ndarray, ...], J: int, weight: np.ndarray) -> list[np.ndarray]:
+    """Each node's decayed weight, then the total weight and its total age, (S, K, J, M + 2)."""
+    return [_walk(*layout, J, weight)]
+
+
+def _pull_sums(
+    layout: tuple[np.ndarray, ...], upstream: np.ndarray, weight: np.ndarray
+) -> list[np.ndarray]:
+    return [_walk_back(*layout, upstream)]
+
+
+@jit
+def _features(lags: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """What events of these ages add to the sums, (lags, M + 2)."""
+    out = np.ones((len(lags), len(rates) + 2))
+    out[:, :-2], out[:, -1] = decay_table(lags, rates), lags
+    return out
+
+
+@jit
+def _walk(
+    times: np.ndarray,
+    types: np.ndarray,
+    first: np.ndarray,
+    upto: np.ndarray,
+    cut_times: np.ndarray,
+    rates: np.ndarray,
+    J: int,
+    weight: np.ndarray,
+) -> np.ndarray:
+    """Each cut's sums are the last cut's, decayed, plus those of the events between the two."""
+    S, K, M = len(weight), len(upto), len(rates)
+    sums, kept = np.zeros((S, K, J, M + 2)), np.ones(M + 2)
+    for k in range(K):
+        start = first[k]
+        if _continues(first, upto, cut_times, k):
+            start, lag = upto[k - 1], cut_times[k] - cut_times[k - 1]
+            for m in range(M):
+                kept[m] = decay(rates[m] * lag)
+            for s in range(S):
+                for j in range(J):
+                    for m in range(M + 2):
+                        sums[s, k, j, m] = sums[s, k - 1, j, m] * kept[m]
+                    sums[s, k, j, M + 1] += lag * sums[s, k, j, M]
+        for low in range(start, upto[k], _CHUNK):
+            high = min(low + _CHUNK, upto[k])
+            features = _features(cut_times[k] - times[low:high], rates)
+            for s in range(S):
+                for n in range(low, high):
+                    j, i, w = np.uint64(types[n]), np.uint64(n - low), weight[s, n]
+                    for m in range(M + 2):
+                        sums[s, k, j, m] += w * features[i, m]
+    return sums
+
+
+@jit
+def _continues(first: np.ndarray, upto: np.ndarray, cut_times: np.ndarray, k: int) -> bool:
+    """Whether cut k's history extends that of the cut before."""
+    if k == 0 or first[k] != first[k - 1]:
+        return False
+    return upto[k] >= upto[k - 1] and cut_times[k] >= cut_times[k - 1]
+
+
+@jit
+def _walk_back(
+    times: np.ndarray,
+    types: np.ndarray,
+    first: np.ndarray,
+    upto: np.ndarray,
+    cut_times: np.ndarray,
+    rates: np.ndarray,
+    upstream: np.ndarray,
+) -> np.ndarray:
+    """The transpose of `_walk`, on an `upstream` that is (S, K, J, M + 2)."""
+    pull, d_weight = upstream.copy(), np.zeros((len(upstream), len(times)))
+    for k in range(len(upto) - 1, -1, -1):
+        start = first[k]
+        if _continues(first, upto, cut_times, k):
+            start, lag = upto[k - 1], cut_times[k] - cut_times[k - 1]
+            kept = _features(np.full(1, lag), rates)[0]
+            kept[-1] = 1.0
+            for s in range(len(pull)):
+                for j in range(pull.shape[2]):
+                    for m in range(len(kept)):
+                        pull[s, k - 1, j, m] += pull[s, k, j, m] * kept[m]
+                    pull[s, k - 1, j, -2] += lag * pull[s, k, j, -1]
+        for n in range(start, upto[k]):
+            features = _features(np.full(1, cut_times[k] - times[n]), rates)[0]
+            for s in range(len(pull)):
+                for m in range(len(features)):
+                    d_weight[s, n] += pull[s, k, types[n], m] * features[m]
+    return d_weight

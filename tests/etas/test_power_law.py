@@ -1,0 +1,101 @@
+"""The sum of exponentials against the power law itself."""
+
+import numpy as np
+import pytest
+import torch
+
+import bayestpp as tpp
+from bayestpp.scans import power_law
+from bayestpp.scans.power_cuts import excitation_at, power_integral
+from bayestpp.scans.power_nodes import heights, nodes_for
+
+
+@pytest.mark.parametrize("p", [1e-3, 0.3, 1.0, 1.3, 2.5, 8.0, 30.0])
+@pytest.mark.parametrize("c", [1e-12, 1e-6, 0.02, 50.0, 1e7])
+def test_nodes_reproduce_the_kernel_at_every_lag(c, p):
+    lags = np.append(0.0, np.geomspace(1e-14, 1e4, 400))
+    lags = lags[p * np.log1p(lags / c) < 500]
+    nodes = nodes_for(1e4, c, p, 1e-7)
+    fast = np.exp(-lags[:, None] * nodes.rates) @ heights(nodes, np.array(c), np.array(p))[0]
+    np.testing.assert_allclose(fast, (1 + lags / c) ** -p, rtol=2.5e-7)
+
+
+def scene():
+    """Three types, one of them context, with ties, history before T_start and an empty sequence."""
+    rng = np.random.default_rng(0)
+    sequences = [
+        tpp.MVEventData(
+            np.sort(rng.uniform(0, 20, n)).round(1),
+            rng.integers(3, size=n),
+            T_obs=20,
+            T_start=start,
+        )
+        for n, start in [(90, 4.0), (0, 0.0), (30, 0.5)]
+    ]
+    data = tpp.EventDataset(sequences, D=3, token_roles=tpp.TokenRoles(context_types=(2,)))
+    return tpp.Poisson().bind(data).windows(data), rng
+
+
+def leaf(rng, low, high, *shape):
+    return torch.tensor(rng.uniform(low, high, shape), requires_grad=True)
+
+
+def assert_same_with_gradients(fast, slow, inputs):
+    torch.testing.assert_close(fast, slow, rtol=1e-8, atol=1e-10)
+    mix = torch.cos(torch.arange(fast.numel())).reshape(fast.shape)
+    gradients = [torch.autograd.grad((x * mix).sum(), inputs) for x in (fast, slow)]
+    torch.testing.assert_close(*gradients, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize(("J", "table"), [(3, 2**24), (1, 2**24), (3, 2_000), (1, 0)])
+def test_excitation_matches_the_double_sum(J, table, monkeypatch):
+    monkeypatch.setattr(power_law, "TABLE_VALUES", table)
+    windows, rng = scene()
+    gain, c, p = leaf(rng, 0, 1, 2, 3, J), leaf(rng, 0.01, 1, 2, 3, J), leaf(rng, 0.5, 3, 2, 3, J)
+    weight = leaf(rng, 0.5, 2, 2, len(windows.times))
+    fast = torch.cat(power_law.excitation(gain, c, p, weight, windows, windows.by_sequence), 1)
+
+    t, owner = torch.tensor(windows.times), windows.data.sequence_index
+    source = windows.types * (J > 1)
+    slow = []
+    for n in np.flatnonzero(windows.scored):
+        j, d = np.flatnonzero((owner == owner[n]) & (t < t[n]).numpy()), windows.types[n]
+        kernel = (1 + (t[n] - t[j]) / c[:, d, source[j]]) ** -p[:, d, source[j]]
+        slow.append((weight[:, j] * gain[:, d, source[j]] * kernel).sum(1))
+    for b in range(len(windows)):
+        j = np.flatnonzero(owner == b)
+        g, cj, q = gain[:, :2, source[j]], c[:, :2, source[j]], 1 - p[:, :2, source[j]]
+        ends = [(1 + (x - t[j]).clamp(min=0) / cj) ** q for x in (windows.start[b], 20.0)]
+        slow.append((weight[:, None, j] * g * cj / q * (ends[1] - ends[0])).sum((1, 2)))
+    assert_same_with_gradients(fast, torch.stack(slow, 1), (gain, c, p, weight))
+
+
+@pytest.mark.parametrize("method", ["value", "integral"])
+def test_cuts_match_the_direct_sum_at_any_wait(method):
+    windows, rng = scene()
+    c, p = leaf(rng, 0.01, 1, 2, 3), leaf(rng, 0.7, 2, 2, 3)
+    weight, cuts = leaf(rng, 0.5, 2, 2, len(windows.times)), windows.intervals.cuts[::7]
+    wait = torch.tensor([0.0, 1e-3, 1.0, 1e4, 3e6, 1e9], dtype=torch.float64)
+    fast = getattr(excitation_at(c, p, weight, windows, cuts, pooled=False), method)(
+        wait[None, None]
+    )
+    slow = []
+    for b, upto, time in zip(cuts.sequence, cuts.upto, cuts.time, strict=True):
+        j = np.arange(windows.offsets[b], upto)
+        s, age = windows.types[j], torch.tensor(time - windows.times[j])
+        cj, pj = c[:, None, s], p[:, None, s]
+        each = (1 + (age + wait[:, None]) / cj) ** -pj
+        if method == "integral":
+            each = cj / (1 - pj) * (each ** (1 - 1 / pj) - (1 + age / cj) ** (1 - pj))
+        slow.append((each * weight[:, None, j]) @ torch.eye(3).double()[s])
+    assert_same_with_gradients(fast, torch.stack(slow, 1), (c, p, weight))
+
+
+def test_the_integral_is_smooth_through_p_of_one():
+    one = torch.ones((), dtype=torch.float64)
+    p = one.clone().requires_grad_()
+    value = power_integral(0 * one, 9 * one, one, p)
+    assert value.item() == pytest.approx(np.log(10), rel=1e-14)
+    assert torch.autograd.grad(value, p)[0].item() == pytest.approx(-(np.log(10) ** 2) / 2)
+    assert power_integral(one, torch.inf * one, one, one) == torch.inf
+    assert power_integral(one, torch.inf * one, one, 3 * one).item() == pytest.approx(1 / 8)
