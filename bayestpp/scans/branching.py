@@ -1,29 +1,41 @@
-"""Exact simulation of exponential Hawkes processes, as immigrants and their offspring."""
+"""Exact simulation of exponential Hawkes processes, as a race between unborn children.
 
-import heapq
+Each event has a Poisson number of children, and each child is born after an exponential lag. Lags
+have no memory, so it is enough to count the children still to come: the next event's rate is the
+base rate plus one `beta` for each of them. No step needs an exponential or a logarithm.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from bayestpp.scans.jit import inline, jit
 
-
-@inline
-def _choose(cumulative: np.ndarray, rng: np.random.Generator) -> int:
-    """An index, with probability in proportion to the steps of `cumulative`."""
-    index, last = 0, len(cumulative) - 1
-    if last > 0:
-        point = rng.random() * cumulative[last]
-        for i in range(last):
-            index += cumulative[i] <= point
-    return index
+_SMALL_LITTER = 10.0
 
 
 @inline
-def _litter(mean: float, childless: float, rng: np.random.Generator) -> int:
-    """A Poisson count, by inversion from `childless` = exp(-mean) when the mean is small."""
-    if mean > 10.0:
-        return rng.poisson(mean)
-    count, term, left = 0, childless, rng.random() - childless
+def _pick(weights: np.ndarray, row: int, point: float) -> tuple[int, float]:
+    """The entry of a row in which `point` falls when they are laid end to end, and how far in."""
+    index, below, edge = 0, 0.0, 0.0
+    for i in range(weights.shape[1] - 1):
+        edge += weights[row, i]
+        passed = edge <= point
+        index, below = index + passed, edge if passed else below
+    return index, point - below
+
+
+@inline
+def _litter(mean: float, childless: float, point: float) -> int:
+    """The Poisson count at the uniform `point`, given `childless` = exp(-mean).
+
+    The first few terms are added without branches, which the processor could not predict.
+    """
+    count, term, left = 0, childless, point - childless
+    for k in range(1, 4):
+        count += left > 0.0
+        term *= mean * (1.0 / k)
+        left -= term
     while left > 0.0 and term > 0.0:
         count += 1
         term *= mean / count
@@ -65,56 +77,85 @@ def simulate_exponential(
     """
     S, K, D, J = mass.shape
     lengths, size = np.zeros((S, K), np.int64), 0
-    waits, types = np.empty(1024), np.empty(1024, np.int64)
-    litter, childless = np.empty((D, D)), np.empty(D)  # [source, cumulative over targets]
-    immigration, alive = np.empty(D), np.empty(D, np.bool_)
+    waits, types = np.empty(1 << 15), np.empty(1 << 15, np.int64)
+    pressure, alive = np.empty((D, J)), np.empty(D)  # unborn children times their beta
     for draw in range(S):
-        for s in range(D):
-            litter[s] = np.cumsum(alpha[draw, :, s])
-            childless[s] = np.exp(-litter[s, -1])
+        children = alpha[draw].T.copy()
+        litters = children.sum(1)
+        family = (children, litters, np.exp(-litters), beta[draw], terminating, absorbing)
         for k in range(K):
-            end, total, living = horizon[k], 0.0, 0
-            pending = [(np.inf, 0)]  # a heap of children yet to be born
             for d in range(D):
                 alive[d] = at_risk[k, d]
-                living += alive[d]
-                immigration[d] = total = total + mu[draw, k, d] * alive[d]
-                for j in range(J if alive[d] else 0):
-                    for _ in range(rng.poisson(mass[draw, k, d, j])):
-                        heapq.heappush(pending, (rng.standard_exponential() / beta[draw, d, j], d))
-            immigrant, count = rng.standard_exponential() / total, 0
-            while count < most and living > 0:
-                now, s = pending[0]
-                if immigrant < now:
-                    now, s = immigrant, _choose(immigration, rng)
-                    immigrant += rng.standard_exponential() / total
-                elif now < np.inf:
-                    heapq.heappop(pending)
-                if not (now <= end and now < np.inf):
+                for j in range(J):
+                    pressure[d, j] = rng.poisson(mass[draw, k, d, j]) * beta[draw, d, j]
+            now, first = 0.0, size
+            while True:
+                stop = min(len(waits), first + most)
+                state = (mu[draw, k], pressure, alive, now, horizon[k])
+                size, now = _race(family, state, waits, types, size, stop, rng)
+                if size < stop or size == first + most:
                     break
-                if not alive[s]:
-                    continue
-                if size == len(waits):
-                    if size > room:
-                        return lengths, waits, types
-                    waits, types = np.concatenate((waits, waits)), np.concatenate((types, types))
-                waits[size], types[size] = now, s
-                size, count = size + 1, count + 1
-                if absorbing[s]:
-                    break
-                if terminating:
-                    alive[s], living, total = False, living - 1, 0.0
-                    for d in range(D):
-                        immigration[d] = total = total + mu[draw, k, d] * alive[d]
-                    immigrant = now + rng.standard_exponential() / total
-                for _ in range(_litter(litter[s, D - 1], childless[s], rng)):
-                    d = _choose(litter[s], rng)
-                    birth = now + rng.standard_exponential() / beta[draw, d, s]
-                    if alive[d] and birth <= end:
-                        heapq.heappush(pending, (birth, d))
-                if len(pending) > 2 * most + 64 and not terminating:  # the rest cannot be reached
-                    pending.sort()
-                    del pending[most:-1]
-                    end = min(end, pending[-2][0])
-            lengths[draw, k] = count
+                if size > room:
+                    return lengths, waits, types
+                waits, types = _grown(waits), _grown(types)
+            lengths[draw, k] = size - first
     return lengths, waits[:size], types[:size]
+
+
+@jit
+def _grown(array: np.ndarray) -> np.ndarray:
+    larger = np.empty(4 * len(array), array.dtype)  # pages cost nothing until they are written
+    for i in range(len(array)):
+        larger[i] = array[i]
+    return larger
+
+
+@jit
+def _race(
+    family: tuple[Any, ...],
+    state: tuple[Any, ...],
+    waits: np.ndarray,
+    types: np.ndarray,
+    size: int,
+    stop: int,
+    rng: np.random.Generator,
+) -> tuple[int, float]:
+    """Write one path's events from index `size` on, until `stop` or the path's end."""
+    children, litters, childless, beta, terminating, absorbing = family
+    mu, pressure, alive, now, end = state
+    D, J = pressure.shape
+    rates = np.empty((1, D))
+    while size < stop:
+        total = 0.0
+        for d in range(D):
+            rate = mu[d]
+            for j in range(J):
+                rate += pressure[d, j]
+            rates[0, d] = rate * alive[d]
+            total += rate * alive[d]
+        now += rng.standard_exponential() / total
+        if not (now <= end and total > 0):
+            break
+        s, point = _pick(rates, 0, rng.random() * total)
+        j = _pick(pressure, s, point - mu[s])[0]
+        left = pressure[s, j] - (point >= mu[s]) * beta[s, j]
+        pressure[s, j] = left if left > 0.5 * beta[s, j] else 0.0  # no residue from rounding
+        waits[size], types[size] = now, s
+        size += 1
+        if absorbing[s]:
+            alive[:] = 0.0
+        if terminating:
+            alive[s] = 0.0
+        j = min(s, J - 1)
+        if litters[s] > _SMALL_LITTER:
+            for d in range(D):
+                pressure[d, j] += rng.poisson(children[s, d]) * beta[d, j]
+            continue
+        count = _litter(litters[s], childless[s], rng.random())
+        if D == 1:
+            pressure[0, 0] += count * beta[0, 0]
+            continue
+        for _ in range(count):
+            d = _pick(children, s, rng.random() * litters[s])[0]
+            pressure[d, j] += beta[d, j]
+    return size, now

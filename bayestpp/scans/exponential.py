@@ -14,13 +14,13 @@ from functools import partial
 
 import numpy as np
 
+from bayestpp.scans import lanes
 from bayestpp.scans.arithmetic import add_log, decay
 from bayestpp.scans.bridge import ArrayFunction
 from bayestpp.scans.jit import inline, jit
 from bayestpp.scans.rows import NONE, Rows
 
 _CHUNK = 1024  # rows whose decays are computed together, and stay in the first-level cache
-_UNROLLED_TYPES = 8
 
 
 def exponential_scan(rows: Rows, *, shared: bool) -> ArrayFunction:
@@ -29,9 +29,7 @@ def exponential_scan(rows: Rows, *, shared: bool) -> ArrayFunction:
     arrays = (rows.gap, rows.target, rows.source, *spans, rows.risk_sets)
     if not shared:
         return partial(_pair_decays, *arrays)
-    # A tuple's length is part of its type, so loops over a few types are compiled unrolled.
-    D = rows.risk_sets.shape[1]
-    return partial(_shared_decay, (0,) * D if D <= _UNROLLED_TYPES else np.empty(D), *arrays)
+    return partial(_shared_decay, lanes.width_for(rows.risk_sets.shape[1]), *arrays)
 
 
 @inline
@@ -59,77 +57,71 @@ def _shared_decay(
     alpha: np.ndarray,
     shared_beta: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    D, M, beta = len(width), len(risk_sets), shared_beta[()]
-    background, offspring = np.zeros(M), np.zeros((M, D))  # summed over the types at risk
-    for m in range(M):
-        for d in range(D):
+    D, M, W, beta = len(mu), len(risk_sets), lanes.count(width), shared_beta[()]
+    children, jump = np.zeros((D, W)), np.zeros((D + 1, W))  # jump[NONE + 1] stays 0
+    background, offspring = np.zeros(M), np.zeros((M, W))  # summed over the types at risk
+    for d in range(D):
+        jump[d + 1, d] = 1.0
+        for s in range(D):
+            children[d, s] = alpha[d, s]
+        for m in range(M):
             background[m] += risk_sets[m, d] * mu[d]
-            for s in range(D):
-                offspring[m, s] += risk_sets[m, d] * alpha[d, s]
-    exposure, all_spent = np.zeros(M), np.zeros((M, D))
-    values, d_mu, d_gain = np.zeros(len(weights)), np.zeros(D), np.zeros((D, D))
-    state, age, spent, decays = np.zeros(D), np.zeros(D), np.zeros(D), np.empty(_CHUNK)
-    d_beta = only_mu = only_gain = 0.0
+            lanes.accumulate(offspring, m, risk_sets[m, d] * lanes.load(width, children, d))
+    exposure, all_spent, decays = np.zeros(M), np.zeros((M, W)), np.empty(_CHUNK)
+    values, d_mu, d_gain = np.zeros(len(weights)), np.zeros(D), np.zeros((D, W))
+    state = age = d_beta = only_gain = lanes.zeros(width)
+    only_mu = 0.0
     row = chunk_start = chunk_end = 0
     for j in range(len(span_end)):
+        if span_fresh[j]:
+            state = age = lanes.zeros(width)
         m, weight = span_risk[j], weights[span_group[j]]
-        for s in range(D):
-            if span_fresh[j]:
-                state[s] = age[s] = 0.0
-            spent[s] = state[s]
-            d_beta += weight * offspring[m, s] * age[s]
-        total, product, d_decay = 0.0, 1.0, 0.0
+        spent, age_before, total, product = state, age, 0.0, 1.0
         while row < span_end[j]:
             if row == chunk_end:
                 chunk_start, chunk_end = row, min(row + _CHUNK, len(gap))
                 for i in range(np.uint64(chunk_end - chunk_start)):
                     decays[i] = decay(beta * gap[np.uint64(chunk_start) + i])
             last = min(span_end[j], chunk_end)
-            for n in range(np.uint64(row), np.uint64(last)):
+            for n in range(np.uint64(row), np.uint64(last)):  # unsigned: no wrap-around checks
                 kept = decays[n - np.uint64(chunk_start)]
-                for s in range(D):
-                    state[s] *= kept
-                    age[s] = age[s] * kept + gap[n] * state[s]
+                state *= kept
+                age = age * kept + gap[n] * state
                 if target[n] != NONE:
-                    d = np.uint32(0 if D == 1 else target[n])
-                    excited = aged = 0.0
-                    for s in range(D):
-                        excited += alpha[d, s] * state[s]
-                        aged += alpha[d, s] * age[s]
-                    intensity = mu[d] + beta * excited
+                    d = np.uint32(0 if W == 1 else target[n])
+                    gains = lanes.load(width, children, d)
+                    intensity = mu[d] + beta * lanes.total(gains * state)
                     total, product = add_log(total, product, intensity)
                     inverse = weight / intensity
-                    d_decay += inverse * (excited - beta * aged)
-                    if D == 1:  # sums in registers, not in memory: twice as fast
+                    d_beta -= (inverse * beta) * (gains * age)
+                    if W == 1:  # one type's sums stay in registers
                         only_mu += inverse
-                        only_gain += inverse * state[0]
+                        only_gain += inverse * state
                     else:
                         d_mu[d] += inverse
-                        for s in range(D):
-                            d_gain[d, s] += inverse * state[s]
-                for s in range(D):
-                    added = 1.0 if s == source[n] else 0.0
-                    state[s] += added
-                    spent[s] += added
+                        lanes.accumulate(d_gain, d, inverse * state)
+                added = lanes.load(width, jump, source[n] + 1)
+                state += added
+                spent += added
             row = last
-        total += np.log(product) - background[m] * span_length[j]
+        litter = lanes.load(width, offspring, m)
+        integral = background[m] * span_length[j] + lanes.total(litter * (spent - state))
+        values[span_group[j]] += total + np.log(product) - integral
         exposure[m] += weight * span_length[j]
-        for s in range(D):
-            total -= offspring[m, s] * (spent[s] - state[s])
-            all_spent[m, s] += weight * (spent[s] - state[s])
-            d_beta -= weight * offspring[m, s] * age[s]
-        values[span_group[j]] += total
-        d_beta += d_decay
+        lanes.accumulate(all_spent, m, weight * (spent - state))
+        d_beta -= weight * litter * (age - age_before)
     d_mu[0] += only_mu
-    d_gain[0, 0] += only_gain
+    lanes.accumulate(d_gain, 0, only_gain)
+    d_alpha = np.empty((D, D))
     for d in range(D):
+        d_beta += lanes.load(width, children, d) * lanes.load(width, d_gain, d)
         for s in range(D):
-            d_gain[d, s] *= beta
+            d_alpha[d, s] = beta * d_gain[d, s]
         for m in range(M):
             d_mu[d] -= risk_sets[m, d] * exposure[m]
             for s in range(D):
-                d_gain[d, s] -= risk_sets[m, d] * all_spent[m, s]
-    return values, d_mu, d_gain, d_beta
+                d_alpha[d, s] -= risk_sets[m, d] * all_spent[m, s]
+    return values, d_mu, d_alpha, lanes.total(d_beta)
 
 
 @jit
