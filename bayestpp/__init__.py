@@ -24,6 +24,7 @@ _EXPORTS = {
     "models.registry": "create_model",
     "forecast.forecast": "Forecast",
     "inference.fit": "fit",
+    "inference.interop": "from_pyro nuts",
     "inference.posterior": "Posterior",
     "inference.storage": "load",
 }

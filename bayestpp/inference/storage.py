@@ -121,7 +121,8 @@ def _check_restorable(model: Model) -> None:
         ) from error
     if not same or first.buffer != second.buffer:
         raise ModelError(
-            "This model would change on loading, so is not saved: a part or prior alters its own arguments."
+            "This model would change on loading, so is not saved: a part or prior alters its "
+            "own arguments."
         )
 
 

@@ -96,6 +96,8 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     points = guide.at(options.rng.standard_normal((1, options.draws, size)))
     latent = {name: torch.from_numpy(x) for name, x in target.values(points, start.widths).items()}
     notes = (*target.notes, f"SVI took {len(losses)} steps. {note}")
+    if guide.factor.ndim == 1:
+        notes += (f"With {size:,} parameters it ignores correlations, which narrows intervals.",)
     return Result(latent, notes=notes, problems=problems, trace={"loss": np.array(losses)})
 
 
