@@ -6,7 +6,9 @@ in order, and `operands` lists the cells that it reads: n for the first argument
 """
 
 import math
+from collections.abc import Callable
 from enum import IntEnum, auto
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +34,6 @@ class Op(IntEnum):
     POWER = auto()
     MAXIMUM = auto()
     MINIMUM = auto()
-    LOGADDEXP = auto()
-    XLOGY = auto()
     LESS = auto()
     LESS_EQUAL = auto()
     EQUAL = auto()
@@ -117,10 +117,6 @@ def _binary(op: int, x: float, y: float) -> float:
         return np.maximum(x, y)
     if op == Op.MINIMUM:
         return np.minimum(x, y)
-    if op == Op.LOGADDEXP:
-        return np.logaddexp(x, y)
-    if op == Op.XLOGY:
-        return 0.0 if x == 0.0 and y == y else x * math.log(y)
     if op == Op.LESS:
         return 1.0 if x < y else 0.0
     if op == Op.LESS_EQUAL:
@@ -175,3 +171,26 @@ def execute(code: np.ndarray, cells: np.ndarray) -> None:
             for i in range(n):
                 if cells[code[a + i]] != cells[code[b + i]]:
                     raise OffTrace
+
+
+def _brief(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that keeps the GIL: getting it back would cost more than the work."""
+    compiled: Any = jit(function)
+    compiled.targetoptions["nogil"] = False
+    return compiled
+
+
+@_brief
+def execute_briefly(code: np.ndarray, cells: np.ndarray) -> None:
+    """`execute` for short code."""
+    execute(code, cells)
+
+
+@_brief
+def affine(x: np.ndarray, matrix: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """`x @ matrix + shift` for a small matrix."""
+    result = shift.copy()
+    for i in range(len(x)):
+        for j in range(len(result)):
+            result[j] += x[i] * matrix[i, j]
+    return result

@@ -72,7 +72,7 @@ class Joint:
         return torch.cat(handler.coordinates), torch.cat(handler.spreads)
 
     def evaluate(self, u: Tensor, widths: Tensor, jacobian: Tensor) -> list[Tensor]:
-        """The log density, its gradient, and the values of all sites end to end.
+        """The log density, its gradient, and the value of each site.
 
         The log Jacobian of the coordinates is multiplied by `jacobian`, 1 or 0.
         """
@@ -81,7 +81,7 @@ class Joint:
             handler = self._score(u, widths)
             total = sum(handler.log_probs) + jacobian * sum(handler.log_jacobians)
             (gradient,) = torch.autograd.grad(total, u)
-        return [total.detach(), gradient, torch.cat(handler.values)]
+        return [total.detach(), gradient, *handler.values]
 
     def transforms(self, u: Tensor, widths: Tensor) -> dict[str, Transform]:
         """Each site's map from its coordinates, with the supports that hold at `u`."""
@@ -215,7 +215,7 @@ class _Score(_Handler):
         transform = transform_to(msg["fn"].support, site.of(self.widths))
         value = transform(u)
         self.transforms[name] = transform
-        self.values.append(value.detach().reshape(-1))
+        self.values.append(value.detach())
         self.log_jacobians.append(transform.log_abs_det_jacobian(u, value).sum())
         return value, site
 

@@ -17,14 +17,21 @@ from torch import Tensor
 
 from bayestpp.inference.engine import rules
 from bayestpp.inference.engine.cells import Cells, Tape
-from bayestpp.inference.engine.interpreter import OffTrace, Op, execute
+from bayestpp.inference.engine.interpreter import OffTrace, Op, execute, execute_briefly
 from bayestpp.inference.engine.program import Block, Call, Program
 from bayestpp.inference.engine.trace import Graph, Step, Value, leaves, substitute
 
 SMALL = 1024
 """Elements up to which the interpreter beats a call to NumPy."""
 
-_SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl"}
+_BRIEF = 10_000  # words of code that run in about ten microseconds
+_SCATTERS = {  # each with the look-up that visits the same elements
+    "index_add": "index_select",
+    "scatter_add": "gather",
+    "index_put": "index",
+    "_index_put_impl": "index",
+}
+_LOOKUPS = set(_SCATTERS.values())
 
 
 def lower(graph: Graph) -> Program:
@@ -33,6 +40,8 @@ def lower(graph: Graph) -> Program:
     inputs = [builder.declare(value) for value in graph.inputs]
     for step in graph.steps:
         builder.add(step)
+    for value in graph.outputs:
+        builder.gather(value)
     outputs = [builder.slot(value) for value in graph.outputs]
     builder.flush()
     return Program(builder.tape.memory(), builder.slots, builder.calls, inputs, outputs)
@@ -40,6 +49,12 @@ def lower(graph: Graph) -> Program:
 
 def _is_small(value: Value) -> bool:
     return math.prod(value.shape) <= SMALL
+
+
+def _is_filled_with(x: Any, number: float) -> bool:
+    if not isinstance(x, Value):
+        return x == number
+    return x.constant is not None and bool((x.constant == number).all())
 
 
 def _array(value: Value) -> np.ndarray:
@@ -120,6 +135,8 @@ class _Builder:
         if (source := self._copied_from(step)) is not None:
             self._same[step.outputs[0]] = self._same.get(source, source)
         elif step.name == "call":
+            for value in step.args:
+                self.gather(value)
             self._unpack(step, self._call(step.function, *map(self._c_order, step.args)))
         elif step.name in rules.WINDOWS:
             self._window(step)
@@ -131,7 +148,7 @@ class _Builder:
     def flush(self) -> None:
         """Have the interpreter run the instructions written so far."""
         if len(code := self.tape.take_code()):
-            self._call(execute, self._new_slot(code), 0)
+            self._call(execute if len(code) > _BRIEF else execute_briefly, self._new_slot(code), 0)
         self._flushed = self.tape.size
 
     def slot(self, value: Any) -> int:
@@ -142,7 +159,8 @@ class _Builder:
         if value.constant is not None:
             return self._new_slot(_array(value))
         if value not in self._slots:
-            slot = self._block(self._consecutive(value))
+            self.gather(value)
+            slot = self._block(self._cells[value])
             if self._cells[value].max(initial=0) >= self._flushed:
                 self.flush()
             if not value.dtype.is_floating_point:
@@ -150,11 +168,13 @@ class _Builder:
             self._slots[value] = slot
         return self._slots[value]
 
-    def _consecutive(self, value: Value) -> np.ndarray:
-        index = self._cells[value]
-        if index.size > 1 and (np.diff(index.ravel()) != 1).any():
+    def gather(self, value: Value) -> None:
+        """Bring a value's cells, if it has any, next to each other."""
+        value = self._same.get(value, value)
+        if (index := self._cells.get(value)) is not None and np.diff(
+            index.ravel() - np.arange(index.size)
+        ).any():
             self._cells[value] = self.tape.emit(Op.COPY, index.shape, index).index
-        return self._cells[value]
 
     def _c_order(self, value: Value) -> int:
         """A slot that a scan can read."""
@@ -197,10 +217,16 @@ class _Builder:
 
     def _copied_from(self, step: Step) -> Value | None:
         """The argument that a step returns unchanged, if it does."""
-        if step.name not in ("clone", "_to_copy"):
+        if step.name in ("clone", "_to_copy"):
+            sources = step.args
+        elif step.name in ("mul", "add") and len(step.args) == 2 and not step.kwargs:
+            pairs = (step.args, step.args[::-1])
+            sources = [x for x, y in pairs if _is_filled_with(y, step.name == "mul")]
+        else:
             return None
-        (source,), (value,) = step.args, step.outputs
-        return source if _dtype(source.dtype) == _dtype(value.dtype) else None
+        (value,) = step.outputs
+        alike = (x for x in leaves(sources, Value) if x.shape == value.shape)
+        return next((x for x in alike if _dtype(x.dtype) == _dtype(value.dtype)), None)
 
     def _window(self, step: Step) -> None:
         rule, (value,) = rules.WINDOWS[step.name], step.outputs
@@ -217,7 +243,7 @@ class _Builder:
             index = rule(*substitute(step.args, Value, self._symbol), **step.kwargs).index
         elif step.name == "_to_copy" and step.outputs[0].dtype.is_floating_point:
             index = self._index(step.args[0])
-        elif step.name in _SCATTERS and _accumulates(step):
+        elif _accumulates(step):
             index = self._scatter_add(step)
         elif step.name in rules.MOVES:
             index = self._move(step)
@@ -233,7 +259,7 @@ class _Builder:
         others = [x for i, x in enumerate(step.args) if i not in moved]
         if step.kwargs or any(x.constant is None for x in leaves(others, Value)):
             return None
-        args = substitute(step.args, Value, lambda x: x.constant)
+        args = substitute(step.args, Value, _content)
         for i in (i for i in moved if i < len(args)):
             if isinstance(step.args[i], int | float):
                 args[i] = int(self.tape.index(step.args[i]))
@@ -242,27 +268,34 @@ class _Builder:
         return step.function(*args).numpy()
 
     def _scatter_add(self, step: Step) -> np.ndarray | None:
-        puts = "index_put" in step.name
-        base, *where, source = step.args[:3] if puts else step.args
-        if step.kwargs or any(x.constant is None for x in leaves(where, Value)):
+        if (to := _positions(step)) is None:
             return None
-        positions = torch.arange(math.prod(base.shape)).reshape(base.shape)
-        read = {"index_add": "index_select", "scatter_add": "gather"}.get(step.name, "index")
-        where = substitute(where, Value, lambda x: x.constant)
-        to = getattr(torch.ops.aten, read)(positions, *where).numpy()
-        if not puts and to.shape != source.shape:
-            return None
-        added = np.broadcast_to(self._index(source), to.shape)
-        return self.tape.scatter_add(
-            base.shape, np.append(positions.numpy(), to), np.append(self._index(base), added)
-        ).index
+        base = self._index(step.args[0])
+        added = np.broadcast_to(self._index(_added(step)), to.shape)
+        to = np.append(np.arange(base.size), to)
+        return self.tape.scatter_add(base.shape, to, np.append(base, added)).index
 
     def _defer(self, step: Step) -> None:
         """Leave a step to NumPy or torch at run time."""
-        if rule := _rule(step):
+        if (rule := _rule(step)) and step.name not in rules.FASTER_IN_TORCH:
             function = partial(rule, **step.kwargs) if step.kwargs else rule
             self._slots[step.outputs[0]] = self._call(function, *map(self.slot, step.args))
-            return
+        elif not self._lookup(step):
+            self._torch(step)
+
+    def _lookup(self, step: Step) -> bool:
+        """Fixed look-ups, such as each event's group, and their gradients, as flat NumPy calls."""
+        if step.name in _LOOKUPS and (positions := _positions(step)) is not None:
+            result = self._call(np.take, self.slot(step.args[0]), self._new_slot(positions))
+        elif _accumulates(step) and (positions := _positions(step)) is not None:
+            arguments = step.args[0], positions, _added(step)
+            result = self._call(rules.scatter_add, *map(self.slot, arguments))
+        else:
+            return False
+        self._slots[step.outputs[0]] = result
+        return True
+
+    def _torch(self, step: Step) -> None:
         arrays = [self.slot(x) for x in step.reads()]
         widen = lambda dtype: torch.float64 if dtype.is_floating_point else dtype  # noqa: E731
         args, kwargs = substitute([step.args, step.kwargs], torch.dtype, widen)
@@ -271,4 +304,27 @@ class _Builder:
 
 
 def _accumulates(step: Step) -> bool:
-    return "index_put" not in step.name or (len(step.args) > 3 and step.args[3])
+    if "index_put" in step.name:
+        return len(step.args) > 3 and step.args[3]
+    return step.name in _SCATTERS
+
+
+def _added(step: Step) -> Value:
+    return step.args[2 if "index_put" in step.name else 3]
+
+
+def _positions(step: Step) -> np.ndarray | None:
+    """The flat positions in its first argument that a look-up or a scatter visits, if fixed."""
+    reader = _SCATTERS.get(step.name, step.name)
+    base, *where = step.args[: 2 if reader == "index" else 3]
+    if step.kwargs or any(x.constant is None for x in leaves(where, Value)):
+        return None
+    flat = torch.arange(math.prod(base.shape)).reshape(base.shape)
+    positions = getattr(torch.ops.aten, reader)(flat, *substitute(where, Value, _content)).numpy()
+    if step.name == "scatter_add" and positions.shape != _added(step).shape:
+        return None
+    return np.asarray(positions, order="C")
+
+
+def _content(value: Value) -> Tensor | None:
+    return value.constant

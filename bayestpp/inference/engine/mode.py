@@ -1,6 +1,7 @@
 """The maximum of a posterior, and the Gaussian that fits it there."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.distributions import Transform
 
 from bayestpp.inference.engine.coordinates import positive_coordinate
+from bayestpp.inference.engine.interpreter import affine
 from bayestpp.inference.engine.optimise import Peak, climb, curvature
 from bayestpp.inference.engine.target import Density, Target
 
@@ -17,6 +19,9 @@ DENSE = 400
 
 _LAPLACE_STEPS = 1_000
 _MAP_STEPS = 10_000
+_SMALL_MATRIX = 128
+_USELESS_MISFIT = 1e4
+_RIVAL_LOG_MASS = 3.0  # another mode counts if it holds about 5% of the best one's mass
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,11 @@ class Laplace:
     converged
         False if no proper mode was found, as in a centred hierarchy. The Gaussian is then
         no more than a place to start.
+    misfit
+        The mean squared error of the Gaussian's whitened gradient at a typical draw from it:
+        0 for a Gaussian posterior, about 0.1 for a skewed one, over 1 for a poor match.
+    rivals
+        Other modes, reached from other starts, whose mass is comparable.
     """
 
     target: Target
@@ -49,6 +59,8 @@ class Laplace:
     mean: np.ndarray
     factor: np.ndarray
     converged: bool
+    misfit: float = math.inf
+    rivals: tuple[np.ndarray, ...] = ()
 
     @cached_property
     def transforms(self) -> dict[str, Transform]:
@@ -64,6 +76,31 @@ class Laplace:
         """Cut `mean` or `sd` into one tensor a site, shaped for that site's transform."""
         return {name: torch.tensor(site.of(vector)) for name, site in self.target.layout.items()}
 
+    def colour(self, z: np.ndarray) -> np.ndarray:
+        """The coordinates of whitened points, (..., size)."""
+        return self.mean + (z * self.factor if self.factor.ndim == 1 else z @ self.factor.T)
+
+    def whiten(self, u: np.ndarray) -> np.ndarray:
+        """The inverse of `colour` for one point."""
+        offset = u - self.mean
+        return (
+            offset / self.factor if self.factor.ndim == 1 else np.linalg.solve(self.factor, offset)
+        )
+
+    def whitened_density(self) -> Density:
+        """A new function for one thread: the target where this Gaussian is a standard normal."""
+        density, mean, zero = self.target.density(self.widths), self.mean, np.zeros_like(self.mean)
+        factor, transposed = np.ascontiguousarray(self.factor), np.ascontiguousarray(self.factor.T)
+        product = np.dot if factor.ndim == 2 else np.multiply
+        small = factor.ndim == 2 and len(mean) <= _SMALL_MATRIX
+        apply = affine if small else lambda x, matrix, shift: product(x, matrix) + shift
+
+        def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = density(apply(z, transposed, mean))
+            return value, apply(gradient, factor, zero)
+
+        return whitened
+
 
 @np.errstate(all="ignore")
 def laplace(target: Target) -> Laplace:
@@ -71,19 +108,41 @@ def laplace(target: Target) -> Laplace:
 
     Sites marked `near_zero` get softplus coordinates as wide as their posterior.
     """
-    density, widths = target.density(), target.log_widths
+    density = target.density()
     peaks = [_interior_peak(target, density, start, _LAPLACE_STEPS) for start in target.starts]
-    peak = max(peaks, key=lambda peak: (peak.converged, peak.value))
-    if not peak.converged:
-        return Laplace(target, widths, target.starts[0], np.minimum(target.spread, 1) / 4, False)
-    if (near := target.near_zero).any():
-        value = np.exp(peak.point)
-        widths = np.where(near, value * peak.scale, widths)
-        point = np.where(near, positive_coordinate(value, widths), peak.point)
-        scale, density = np.where(near, 1.0, peak.scale), target.density(widths)
-        widest = np.where(near, 3.0, _widest(target))
-        peak = climb(density, point, scale, widest, tolerance=0.1, steps=_LAPLACE_STEPS)
-    return Laplace(target, widths, peak.point, _factor(density, peak), peak.converged)
+    peaks = sorted((peak for peak in peaks if peak.converged), key=lambda peak: -peak.value)
+    for i, peak in enumerate(peaks):
+        if (gaussian := _gaussian_at(target, peak, peaks[i + 1 :])).misfit < _USELESS_MISFIT:
+            return gaussian
+    scale = np.minimum(target.spread, 1) / 4
+    return Laplace(target, target.log_widths, target.starts[0], scale, converged=False)
+
+
+def _gaussian_at(target: Target, peak: Peak, others: list[Peak]) -> Laplace:
+    near = target.near_zero
+    widths = np.where(near, np.exp(peak.point) * peak.scale, target.log_widths)
+    density = target.density(widths)
+
+    def convert(u: np.ndarray) -> np.ndarray:
+        return np.where(near, positive_coordinate(np.exp(u), widths), u)
+
+    rivals = tuple(convert(other.point) for other in others if _is_rival(other, peak))
+    if near.any():
+        scale, widest = np.where(near, 1.0, peak.scale), np.where(near, 3.0, _widest(target))
+        peak = climb(
+            density, convert(peak.point), scale, widest, tolerance=0.1, steps=_LAPLACE_STEPS
+        )
+    gaussian = Laplace(target, widths, peak.point, _factor(density, peak), True, rivals=rivals)
+    whitened = gaussian.whitened_density()
+    probes = np.random.default_rng(0).standard_normal((9, target.size))
+    errors = [np.mean((whitened(z)[1] + z) ** 2) for z in probes]
+    return replace(gaussian, misfit=float(np.sort(errors)[len(errors) // 2]))  # NaN sorts last
+
+
+def _is_rival(peak: Peak, best: Peak) -> bool:
+    apart = (np.abs(peak.point - best.point) > 3 * best.scale).any()
+    log_mass = peak.value - best.value + np.log(peak.scale / best.scale).sum()
+    return bool(apart and log_mass > -_RIVAL_LOG_MASS)
 
 
 @np.errstate(all="ignore")

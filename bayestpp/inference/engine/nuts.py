@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 
-from bayestpp.inference.engine.mode import Laplace, laplace
+from bayestpp.inference.engine.mode import DENSE, Laplace, laplace
 from bayestpp.inference.engine.sampler import Settings, run_chains
-from bayestpp.inference.engine.target import Density, Target
+from bayestpp.inference.engine.target import Target
+
+_NEARLY_GAUSSIAN = 0.05  # misfit under which warm-up has little to find but the step size
+_SHORT_WARMUP, _WARMUP, _RETRY_WARMUP = 150, 400, 600
 
 
 @dataclass(frozen=True)
@@ -34,43 +37,68 @@ def sample_nuts(
     seed: int,
     progress: bool = True,
 ) -> Chains:
-    """Sample the posterior. The result depends on `seed` and not on `cores`."""
-    guide = laplace(target)
+    """Sample the posterior. The result depends on `seed` and not on `cores`.
+
+    After divergences or poor mixing the chains are run once more, with smaller steps. After poor
+    mixing nutpie also learns correlations of its own, since those at the mode did not serve.
+
+    Parameters
+    ----------
+    warmup
+        By default, as long as the posterior's distance from a Gaussian calls for.
+    cores
+        Chains that run at once; by default as many as this process has cores.
+    target_accept
+        0.8 by default.
+    progress
+        Whether to show a bar, on a terminal or in a notebook.
+    """
+    gaussian = laplace(target)
+    easy = gaussian.misfit < _NEARLY_GAUSSIAN and not gaussian.rivals
     settings = Settings(
         draws=draws,
-        warmup=(150 if guide.converged else 500) if warmup is None else warmup,
+        warmup=(_SHORT_WARMUP if easy else _WARMUP) if warmup is None else warmup,
         chains=chains,
-        cores=min(chains, cores or os.cpu_count() or 1) if target.compiled else 1,
+        cores=min(chains, cores or _available_cores()) if target.compiled else 1,
         target_accept=target_accept or 0.8,
         seed=seed,
         progress=progress,
     )
-    u, stats = _run(guide, settings)
-    if stats["diverging"].any() or not _mixed(u):
-        accept = max(0.95, (1 + settings.target_accept) / 2)
-        u, stats = _run(guide, replace(settings, target_accept=accept, warmup=warmup or 500))
-    return Chains(target.values(u, guide.widths), stats)
+    z, stats = _run(gaussian, settings)
+    mixed = _mixed(z)
+    if stats["diverging"].any() or not mixed:
+        settings = replace(
+            settings,
+            warmup=warmup or _RETRY_WARMUP,
+            target_accept=max(0.95, (1 + settings.target_accept) / 2),
+            low_rank=not mixed and target.size <= DENSE,
+        )
+        z, stats = _run(gaussian, settings)
+    return Chains(target.values(gaussian.colour(z), gaussian.widths), stats)
 
 
-def _mixed(u: np.ndarray) -> bool:
-    if u.shape[1] < 100:
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run(gaussian: Laplace, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Chains start wider than the Gaussian, and at rival modes too, so that R-hat can object."""
+    size = gaussian.target.size
+    centres = [np.zeros(size), *map(gaussian.whiten, gaussian.rivals)]
+
+    def start(rng: np.random.Generator) -> np.ndarray:
+        return centres[rng.integers(len(centres))] + rng.uniform(-2.5, 2.5, size)
+
+    return run_chains(gaussian.whitened_density, start, size, settings)
+
+
+def _mixed(z: np.ndarray) -> bool:
+    """False for failures too large to be chance; a short run cannot show one."""
+    chains, draws, _ = z.shape
+    if draws < 200:
         return True
-    x = torch.from_numpy(u)
-    return bool(split_gelman_rubin(x).max() < 1.05 and effective_sample_size(x).min() > 20 * len(u))
-
-
-def _run(guide: Laplace, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    mean, factor, size = guide.mean, guide.factor, guide.target.size
-    apply = np.dot if factor.ndim == 2 else np.multiply
-
-    def whitened() -> Density:
-        density = guide.target.density(guide.widths)
-
-        def function(z: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = density(mean + apply(factor, z))
-            return value, apply(gradient, factor)
-
-        return function
-
-    z, stats = run_chains(whitened, lambda rng: rng.uniform(-2, 2, size), size, settings)
-    return mean + apply(z, factor.T), stats
+    return all(
+        split_gelman_rubin(block).max() < 1.05
+        and effective_sample_size(block).abs().min() > 0.03 * chains * draws
+        for block in torch.from_numpy(z).split(256, dim=-1)
+    )

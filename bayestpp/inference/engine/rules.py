@@ -33,13 +33,26 @@ def write(base: np.ndarray, new: np.ndarray, window: Window) -> np.ndarray:
     return result
 
 
+def scatter_add(base: np.ndarray, positions: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """`base` plus `added` at flat positions, which may repeat."""
+    if np.shape(added) != positions.shape:
+        added = np.broadcast_to(added, positions.shape)
+    totals = np.bincount(positions.ravel(), np.ravel(added), base.size)
+    return base + totals.reshape(base.shape).astype(base.dtype, copy=False)
+
+
 def _axes(x: Array, dim: int | Sequence[int] | None) -> tuple[int, ...] | None:
     dims = (dim,) if isinstance(dim, int) else tuple(dim or ())
     return dims if dims and x.ndim else None
 
 
 def _sum(x: Array, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Array:
-    return x.sum(_axes(x, dim), keepdims=keepdim)
+    axes = _axes(x, dim)
+    if axes and isinstance(x, np.ndarray) and x.dtype == float:  # far faster over short axes
+        kept = [i for i in range(x.ndim) if i not in axes and i - x.ndim not in axes]
+        total = np.einsum(x, range(x.ndim), kept)
+        return np.expand_dims(total, axes) if keepdim else total
+    return x.sum(axes, keepdims=keepdim)
 
 
 def _mean(x: Array, dim: Any = None, keepdim: bool = False) -> Array:
@@ -72,6 +85,10 @@ def _pow(x: Array, y: Array) -> Array:
 def _clamp(x: Array, min: Array = None, max: Array = None) -> Array:
     x = x if min is None else np.maximum(x, min)
     return x if max is None else np.minimum(x, max)
+
+
+def _logaddexp(x: Array, y: Array) -> Array:
+    return np.maximum(x, y) + np.log1p(np.exp(np.where(x == y, 0.0, -abs(x - y))))
 
 
 def _softplus(x: Array, beta: float = 1, threshold: float = 20) -> Array:
@@ -118,8 +135,8 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     "log": np.log,
     "log1p": np.log1p,
     "log10": lambda x: np.log(x) / math.log(10),
-    "logaddexp": np.logaddexp,
-    "xlogy": special.xlogy,
+    "logaddexp": _logaddexp,
+    "xlogy": lambda x, y: np.where(x == 0, 0.0, x * np.log(y)),
     "sin": np.sin,
     "cos": np.cos,
     "abs": np.absolute,
@@ -188,6 +205,9 @@ BOOLEAN: dict[str, Callable[..., Array]] = {
     "_is_any_true": ARITHMETIC["any"],
 }
 """Rules that hold, and take precedence, when the result is boolean."""
+
+FASTER_IN_TORCH = {"amax", "amin", "logsumexp", "_softmax", "_log_softmax", "cumsum"}
+"""On large arrays."""
 
 PRODUCTS = {"dot", "mv", "mm", "bmm", "addmm", "addmv"}
 """Their last two arguments are multiplied, at a cost beyond the size of either."""

@@ -1,5 +1,8 @@
 """The one place that calls nutpie."""
 
+import ctypes
+import inspect
+import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,7 +50,7 @@ def run_chains(
         from nutpie.compiled_pyfunc import from_pyfunc
     from tqdm.auto import tqdm
 
-    monitor = _Monitor(size)
+    monitor = _Monitor(settings.warmup + settings.draws)
     model = from_pyfunc(
         size,
         lambda: monitor.guard(make_density()),
@@ -68,10 +71,10 @@ def run_chains(
             cores=settings.cores,
             seed=settings.seed,
             target_accept=settings.target_accept,
-            low_rank_modified_mass_matrix=settings.low_rank,
             progress_bar=False,
             return_raw_trace=True,
             blocking=False,  # a blocking call swallows Ctrl-C
+            **(_low_rank(nutpie.sample) if settings.low_rank else {}),
         )
         draws, stats = monitor.wait(sampler, bar).get_arrow_trace()
     z = np.stack([_column(chain, "z").reshape(-1, size)[settings.warmup :] for chain in draws])
@@ -79,6 +82,12 @@ def run_chains(
         name: np.stack([_column(chain, column)[settings.warmup :] for chain in stats])
         for name, column in _STATS.items()
     }
+
+
+def _low_rank(sample: Any) -> dict[str, Any]:
+    if "adaptation" in inspect.signature(sample).parameters:  # renamed within 0.16
+        return {"adaptation": "low_rank"}
+    return {"low_rank_modified_mass_matrix": True}
 
 
 def _column(batch: Any, name: str) -> np.ndarray:
@@ -91,27 +100,46 @@ def _column(batch: Any, name: str) -> np.ndarray:
 
 
 class _Monitor:
-    """Counts draws, and carries exceptions out of nutpie's threads, where they would be lost."""
+    """Counts draws, and carries exceptions out of nutpie's threads, where they would be lost.
 
-    def __init__(self, size: int) -> None:
-        self.size, self.draws = size, 0
+    Those threads are not Python's, so CPython builds and destroys a thread state around every
+    callback, at several times the sampler's own cost. A chain therefore holds one extra claim
+    on its thread state from its first gradient to its last draw.
+    """
+
+    def __init__(self, length: int) -> None:
+        self.length, self.draws = length, 0
         self.errors: list[BaseException] = []
+        self._chain = threading.local()
 
     def guard(self, density: Density) -> Density:
+        chain, errors = self._chain, self.errors
+
         def guarded(z: np.ndarray) -> tuple[float, np.ndarray]:
-            if not self.errors:
+            if not errors:
+                if not hasattr(chain, "claim"):
+                    chain.claim, chain.draws = ctypes.pythonapi.PyGILState_Ensure(), 0
+                    np.seterr(all="ignore")  # for this thread state only
                 try:
-                    with np.errstate(all="ignore"):
-                        return density(z)
+                    return density(z)
                 except BaseException as error:
-                    self.errors.append(error)
+                    errors.append(error)
+            self._release()
             return -0.5 * (z @ z), -z  # any harmless density, until the chain is stopped
 
         return guarded
 
     def record(self, z: np.ndarray) -> dict[str, np.ndarray]:
         self.draws += 1
+        if hasattr(self._chain, "claim"):
+            self._chain.draws += 1
+            if self._chain.draws == self.length:
+                self._release()
         return {"z": z}
+
+    def _release(self) -> None:
+        if (claim := vars(self._chain).pop("claim", None)) is not None:
+            ctypes.pythonapi.PyGILState_Release(claim)
 
     def wait(self, sampler: Any, bar: Any) -> Any:
         try:

@@ -16,7 +16,7 @@ from bayestpp.inference.engine.interpreter import OffTrace
 from bayestpp.inference.engine.joint import Joint
 from bayestpp.inference.engine.lower import lower
 from bayestpp.inference.engine.program import Program
-from bayestpp.inference.engine.scope import PYRO_LOCK, seeded
+from bayestpp.inference.engine.scope import seeded
 from bayestpp.inference.engine.trace import Graph, Untraceable, trace
 
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -87,7 +87,7 @@ class Target:
         widths = self.log_widths if widths is None else widths
 
         def in_pyro(u: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient, _ = self._in_pyro(u, widths, jacobian)
+            value, gradient, *_ = self._in_pyro(u, widths, jacobian)
             return float(value), gradient
 
         if self._program is None:
@@ -108,17 +108,16 @@ class Target:
     def values(self, u: np.ndarray, widths: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """The constrained values of the sites at coordinates (..., size)."""
         widths = self.log_widths if widths is None else widths
-        sizes = [math.prod(shape) for shape in self.sites.values()]
         points = u.reshape(-1, self.size)
-        flat = np.empty((len(points), sum(sizes)))
+        results = [np.empty((len(points), *shape)) for shape in self.sites.values()]
         constrain = self._constrainer(widths)
         with np.errstate(all="ignore"):
-            for row, point in zip(flat, points, strict=True):
-                row[...] = constrain(point)
-        parts = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
+            for i, point in enumerate(points):
+                for result, value in zip(results, constrain(point), strict=True):
+                    result[i] = value
         return {
-            name: part.reshape(u.shape[:-1] + shape).copy()
-            for (name, shape), part in zip(self.sites.items(), parts, strict=True)
+            name: result.reshape(u.shape[:-1] + result.shape[1:])
+            for name, result in zip(self.sites, results, strict=True)
         }
 
     def transforms(self, u: np.ndarray, widths: np.ndarray) -> dict[str, Transform]:
@@ -127,20 +126,20 @@ class Target:
 
     @cached_property
     def _values_program(self) -> Program | None:
-        return self._graph and lower(self._graph.only(2))
+        return self._graph and lower(self._graph.only(*range(2, 2 + len(self.sites))))
 
-    def _constrainer(self, widths: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    def _constrainer(self, widths: np.ndarray) -> Callable[[np.ndarray], Sequence[Any]]:
         if self._values_program is None:
-            return lambda u: self._in_pyro(u, widths, True)[2]
+            return lambda u: self._in_pyro(u, widths, True)[2:]
         (point, held_widths, _), run = self._values_program.instance()
         held_widths[...] = widths
 
-        def constrain(u: np.ndarray) -> np.ndarray:
+        def constrain(u: np.ndarray) -> Sequence[Any]:
             point[...] = u
             try:
-                return run()[0]
+                return run()
             except OffTrace:
-                return self._in_pyro(u, widths, True)[2]
+                return self._in_pyro(u, widths, True)[2:]
 
         return constrain
 
@@ -149,7 +148,7 @@ class Target:
         try:
             return [y.numpy() for y in self._joint.evaluate(*_tensors(u, widths, jacobian))]
         except (ValueError, torch.linalg.LinAlgError):
-            return [-math.inf, np.full(self.size, math.nan), math.nan]
+            return [-math.inf, np.full(self.size, math.nan), *[math.nan] * len(self.sites)]
 
     def _compile(self, rng: np.random.Generator) -> str:
         """Trace and check the model. Returns what stood in the way, if anything did."""
@@ -183,7 +182,7 @@ class Target:
     def _finite_point_near(self, u: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
         for radius in 4.0 ** -np.arange(8):
             point = u + radius * np.minimum(self.spread, 1) * rng.standard_normal(self.size)
-            with PYRO_LOCK, torch.random.fork_rng(devices=[]):
+            with seeded(self.seed + 1):
                 result = self._in_pyro(point, self.log_widths, True)
             if _is_finite(*result[:2]):
                 break

@@ -61,11 +61,11 @@ class Graph:
     outputs: list[Value]
 
     def only(self, *outputs: int) -> "Graph":
-        """Drop the steps that neither these outputs nor any guard needs."""
+        """Keep the steps that these outputs need, and the guards that come before any of them."""
         results = [self.outputs[i] for i in outputs]
         needed, steps = set(results), []
         for step in reversed(self.steps):
-            if not step.outputs or not needed.isdisjoint(step.outputs):
+            if (steps and not step.outputs) or not needed.isdisjoint(step.outputs):
                 steps.append(step)
                 needed.update(step.reads())
         return Graph(self.inputs, steps[::-1], results)
