@@ -123,6 +123,13 @@ class Windows:
         return self._cache[key]
 
     @cached_property
+    def origin(self) -> np.ndarray:
+        """Each sequence's origin, or NaN, (B,). Data read without a start take the model's."""
+        if not self.schema.roles.has_origin:
+            return np.full(len(self), np.nan)
+        return 0.0 - self.shift * (not self._source.token_roles.has_origin)
+
+    @cached_property
     def num_scored(self) -> np.ndarray:
         """(B,)."""
         return np.bincount(self.data.sequence_index[self.scored], minlength=len(self))
@@ -221,8 +228,8 @@ class Windows:
         filled = self.offsets[1:] > self.offsets[:-1]
         earliest = self.end.copy()
         earliest[filled] = self.times[self.offsets[:-1][filled]]
-        if self.schema.roles.has_origin:  # data read without a start take the model's
-            start = 0.0 - self.shift * (not self._source.token_roles.has_origin)
+        if self.schema.roles.has_origin:
+            start = self.origin
             for b in np.flatnonzero(~given & (earliest < start))[:1]:
                 raise DataError(
                     f"Sequence {data.ids[b]} has a time, {earliest[b]:g}, before the origin at "

@@ -117,6 +117,10 @@ class Model(ABC):
         """Values of latent sites from which to look for the mode; others start from the prior."""
         return []
 
+    def with_stored_params(self) -> Self:
+        """This model, holding any `pyro.param` values that the user's own SVI trained for it."""
+        return self
+
     @property
     def law_size(self) -> int:
         """About how many numbers `law` needs for one draw, cut and wait."""
