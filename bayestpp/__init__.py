@@ -17,7 +17,13 @@ _EXPORTS = {
     "data.roles": "TokenRoles",
     "process.process": "Process",
     "models.base": "Model",
+    "models.etas": "ETAS",
     "models.hawkes": "Hawkes",
+    "models.neural.model": "IntensityFree Neural",
+    "models.neural.encoders": "ContinuousEncoder GRUEncoder TransformerEncoder",
+    "models.neural.heads": "CellHead ConstantHead LogLinearHead MLPHead SoftplusDecayHead "
+    "SoftplusLinearHead SplineHead StepsHead",
+    "models.neural.mixture": "MixtureHead",
     "models.poisson": "Poisson",
     "models.parts.baselines": "Constant",
     "models.parts.kernels": "Exponential",

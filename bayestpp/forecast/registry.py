@@ -3,11 +3,14 @@
 from typing import Any
 
 from bayestpp.forecast.forecast import Forecast
+from bayestpp.forecast.magnitudes import MagnitudeForecast
 from bayestpp.models.base import Model
+from bayestpp.models.etas import ETAS
 from bayestpp.process.process import Process
 
 FORECASTS: dict[type[Model], type[Forecast]] = {
     Model: Forecast,
+    ETAS: MagnitudeForecast,
 }
 
 

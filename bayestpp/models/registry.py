@@ -6,12 +6,22 @@ from typing import Any
 
 from bayestpp.errors import ModelError
 from bayestpp.models.base import Model
+from bayestpp.models.etas import ETAS
 from bayestpp.models.hawkes import Hawkes
+from bayestpp.models.neural import presets
+from bayestpp.models.neural.model import IntensityFree, Neural
 from bayestpp.models.poisson import Poisson
 
 MODELS: dict[str, tuple[Callable[..., Model], str]] = {
     "poisson": (Poisson, "a constant rate for each type"),
     "hawkes": (Hawkes, "self-exciting, with exponential kernels"),
+    "etas": (ETAS, "earthquakes and their aftershocks, with magnitudes"),
+    "neural": (Neural, "a recurrent network with a spline hazard"),
+    "intensity_free": (IntensityFree, "a recurrent network with log-normal mixtures for waits"),
+    "rmtpp": (presets.RMTPP, "a recurrent network with a log-linear hazard"),
+    "thp": (presets.THP, "a Transformer with a softplus-linear hazard"),
+    "sahp": (presets.SAHP, "a Transformer with a softplus-decay hazard"),
+    "nhp": (presets.NHP, "the neural Hawkes process, a continuous-time LSTM"),
 }
 """Each name's constructor and a one-line description."""
 

@@ -26,7 +26,8 @@ class Excitation:
 
     For waits up to `far` it is the sum over m of `mass[..., m] exp(-rates[m] wait)`, with `mass`
     (S, K, J, M). Beyond, it is `total (1 + (age + wait) / c)^-p`, both (S, K, J). `c` and `p` are
-    (S, 1, J). Waits broadcast to (S, K, Q), and results are (S, K, Q, J).
+    (S, 1, J), and `kernel` is the `mass` of one new event of weight 1, (S, 1, J, M). Waits
+    broadcast to (S, K, Q), and results are (S, K, Q, J).
     """
 
     rates: Tensor
@@ -36,6 +37,7 @@ class Excitation:
     age: Tensor
     c: Tensor
     p: Tensor
+    kernel: Tensor
 
     def value(self, wait: Tensor) -> Tensor:
         """The excitation after a finite `wait`."""
@@ -78,7 +80,15 @@ def power_integral(start: Tensor, length: Tensor, c: Tensor, p: Tensor) -> Tenso
 
 
 def excitation_at(
-    c: Tensor, p: Tensor, weight: Tensor | None, windows: Windows, cuts: Cuts, *, pooled: bool
+    c: Tensor,
+    p: Tensor,
+    weight: Tensor | None,
+    windows: Windows,
+    cuts: Cuts,
+    *,
+    pooled: bool,
+    mix: Tensor | None = None,
+    reach: float = 0.0,
 ) -> Excitation:
     """Summarise each cut's history. Differentiable, but not for a traced likelihood.
 
@@ -90,23 +100,29 @@ def excitation_at(
         Each event's strength, (S, N); None for 1.
     pooled
         Whether all types are one source (J = 1), or each its own (J = D).
+    mix
+        (S, R). If given, `weight` is a basis, (R, N), and the strengths are `mix @ weight`.
+    reach
+        A wait that `far` must cover.
     """
     first = windows.offsets[cuts.sequence]
     seen = cuts.upto > first
     oldest = float((cuts.time[seen] - windows.times[first[seen]]).max(initial=0.0))
     least, steepest = float(c.detach().min()), float(p.detach().max())
-    far = FAR * max(oldest, least)
+    far = max(FAR * oldest, FAR * least, reach)
     if (nodes := nodes_for(2 * far, least, steepest, FINE_TOLERANCE)) is None:
         raise ModelError(f"A power law with c = {least:g} and p = {steepest:g} is too extreme.")
     J = 1 if pooled else windows.D
     layout = (windows.times, windows.types * (J > 1), first, cuts.upto, cuts.time, nodes.rates)
     weight = c.new_ones(1, len(windows.times)) if weight is None else weight
     sums = differentiable(partial(_sums, layout, J), partial(_pull_sums, layout), weight)
+    sums = sums if mix is None else torch.tensordot(mix, sums, 1)
     c, p = torch.broadcast_tensors(c[:, None], p[:, None])
     shape = differentiable(partial(_shape, nodes), _pull_shape, c, p)
     total, aged = (x.expand(len(c), -1, -1) for x in (sums[..., -2], sums[..., -1]))
     age = aged / total.masked_fill(total == 0, 1.0)
-    return Excitation(torch.tensor(nodes.rates), sums[..., :-2] * shape, far, total, age, c, p)
+    mass = sums[..., :-2] * shape
+    return Excitation(torch.tensor(nodes.rates), mass, far, total, age, c, p, shape)
 
 
 def _shape(nodes: Nodes, c: np.ndarray, p: np.ndarray) -> list[np.ndarray]:

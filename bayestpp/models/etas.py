@@ -1,0 +1,262 @@
+"""The epidemic-type aftershock sequence (ETAS) model."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from math import inf, isfinite, log
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from bayestpp.data.windows import Cuts, Groups, Windows
+from bayestpp.errors import DataError, ModelError
+from bayestpp.models.base import Model
+from bayestpp.models.etas_law import AftershockLaw, beta_of, gain_of
+from bayestpp.models.magnitudes import SLACK, MagnitudeRange, on_grid, productivity, read_bin
+from bayestpp.models.priors import around, number
+from bayestpp.models.sites import Site, Values
+from bayestpp.process.draws import Parameters, blocks
+from bayestpp.scans.power_cuts import excitation_at
+from bayestpp.scans.power_law import excitation
+
+_TYPICAL = {"alpha": 1.5, "p": 1.1, "b_value": 1.0, "productivity": 0.02}
+_POSITIVE = constraints.positive
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ETAS(Model):
+    """Earthquakes that trigger aftershocks, which trigger their own (Ogata 1988).
+
+    intensity(t) = `mu` + the sum over earlier events i of
+    `K` exp(`alpha` (M_i - reference)) (t - t_i + `c`)^-`p`.
+
+    All are scalars: `mu` is a rate, `c` a time, `alpha` per unit of magnitude, and `K` has the
+    unit time^(p - 1). Any `p` > 0 will do. Magnitudes follow the Gutenberg-Richter law with
+    `b_value`, in the Pyro factor "magnitudes"; `likelihood` covers times only, and `at` takes
+    `b_value` as 1 if it is left out.
+
+    Events of every type trigger alike, so a context type serves for earthquakes outside the study
+    region. Several predictable types share the intensity in the proportions `type_probs`.
+
+    Parameters
+    ----------
+    completeness_magnitude
+        The catalogue holds every event from this magnitude up, and a smaller one is an error. By
+        default the smallest in the training data.
+    reference_magnitude
+        The magnitude whose productivity is `K`; by default the completeness magnitude.
+    magnitude_bin
+        The step to which magnitudes were rounded, or 0; by default read from the training data.
+    max_magnitude
+        The largest magnitude in simulations and forecasts.
+    lowest_magnitude
+        The first value from completeness up that the rounding allows. `bind` sets it.
+
+    Examples
+    --------
+    >>> process = ETAS(completeness_magnitude=3).at(mu=0.5, K=0.02, alpha=1.0, c=0.01, p=1.2)
+    >>> bool(process.sample(until=100.0, seed=0).magnitudes.min() >= 3)
+    True
+    """
+
+    _: KW_ONLY
+    completeness_magnitude: float | None = None
+    reference_magnitude: float | None = None
+    magnitude_bin: float | None = None
+    max_magnitude: float = 9.5
+    lowest_magnitude: float | None = field(default=None, repr=False)
+
+    target_accept: ClassVar[float | None] = 0.9
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_magnitude is None:
+            self._set(max_magnitude=ETAS.max_magnitude)
+        for name in ("completeness_magnitude", "reference_magnitude", "magnitude_bin"):
+            if (value := getattr(self, name)) is not None:
+                if not (isinstance(value, Real) and isfinite(value)):
+                    raise ModelError(f"{name} must be a finite number, not {value!r}.")
+                self._set(**{name: float(value)})
+        if (self.magnitude_bin or 0) < 0:
+            raise ModelError(f"magnitude_bin must be 0 or more, not {self.magnitude_bin}.")
+        floors = [x for x in (self.completeness_magnitude, self.lowest_magnitude) if x is not None]
+        if not (isinstance(self.max_magnitude, Real) and self.max_magnitude > max([-inf, *floors])):
+            raise ModelError(
+                f"max_magnitude is {self.max_magnitude!r}, but must be a number above the "
+                f"completeness magnitude, {self.completeness_magnitude}."
+            )
+        self._set(max_magnitude=float(self.max_magnitude))
+
+    @property
+    def magnitudes(self) -> MagnitudeRange:
+        """The magnitudes that new events can have."""
+        if self.completeness_magnitude is None:
+            raise ModelError(
+                "The completeness magnitude is unknown: give completeness_magnitude, or call "
+                "bind(data)."
+            )
+        lowest = self.lowest_magnitude
+        lowest = self.completeness_magnitude if lowest is None else lowest
+        return MagnitudeRange(lowest, self.magnitude_bin or 0.0, self.max_magnitude)
+
+    @property
+    def reference(self) -> float:
+        """The magnitude whose productivity is `K`."""
+        given = (self.reference_magnitude, self.completeness_magnitude)
+        return next((x for x in given if x is not None), 0.0)
+
+    def learn(self, windows: Windows) -> dict[str, Any]:
+        sizes, completeness = _magnitudes(windows), self.completeness_magnitude
+        if completeness is None:
+            if not len(sizes):
+                raise DataError("The data hold no events, so give completeness_magnitude.")
+            completeness = float(sizes.min())
+        step = read_bin(sizes) if self.magnitude_bin is None else self.magnitude_bin
+        lowest = completeness
+        if step and on_grid(sizes, step):  # a threshold may lie between two values
+            lowest = round(step * float(np.ceil((completeness - SLACK) / step)), 10)
+        return {
+            "completeness_magnitude": completeness,
+            "reference_magnitude": replace(self, completeness_magnitude=completeness).reference,
+            "magnitude_bin": step,
+            "lowest_magnitude": lowest,
+        }
+
+    def check(self, windows: Windows) -> None:
+        super().check(windows)
+        sizes = _magnitudes(windows)
+        least = windows.cached("least magnitude", lambda: sizes.min(initial=inf))
+        threshold = self.completeness_magnitude
+        threshold = self.magnitudes.lowest if threshold is None else threshold
+        if least < threshold - SLACK:
+            small = np.flatnonzero(sizes < threshold - SLACK)
+            raise DataError(
+                f"{len(small):,} of {len(sizes):,} events lie below the completeness magnitude, "
+                f"{threshold:g}: {windows.describe(small[0])}, of magnitude {sizes[small[0]]:g}. "
+                "Drop them before reading the catalogue, or lower completeness_magnitude."
+            )
+
+    def sites(self) -> dict[str, Site]:
+        scale = self.time_scale
+        unitless = {"productivity": Site({}, around(0.005, 1.5))}
+        return {
+            "mu": Site({}, around(0.5 / scale, 2.0), unit=-1),
+            "alpha": Site({}, dist.Gamma(number(2.0), number(1.75)), constraints.real),
+            "c": Site({}, around(0.03 * scale, 3.0), _POSITIVE, unit=1),
+            "p": Site({}, around(1.1, 0.25), _POSITIVE),
+            "K": Site({}, unit=None, parents=unitless, derive=self._K),
+            "b_value": Site({}, around(1.0, 0.25), _POSITIVE, optional=True),
+        } | self._type_sites()
+
+    def _K(self, values: Values) -> Tensor:
+        """`productivity` is K time_scale^(1 - p), for an event of the completeness magnitude."""
+        above = self.reference - (self.completeness_magnitude or 0.0)
+        exponent = (values["p"] - 1) * log(self.time_scale) + values["alpha"] * above
+        return values["productivity"] * exponent.exp()
+
+    def _type_sites(self) -> dict[str, Site]:
+        mask = self.target_mask()
+        if (count := int(mask.sum())) < 2:
+            return {}
+        prior = dist.Dirichlet(torch.ones(count, dtype=torch.float64))
+        site = Site({"type": len(mask)}, prior, constraints.simplex, optional=True)
+        if mask.all():
+            return {"type_probs": site}
+        free = {"type_probs_free": Site({"type_probs_entry": count}, prior, constraints.simplex)}
+        spread = torch.eye(len(mask), dtype=torch.float64)[mask]
+        site = replace(site, prior=None, mask=mask, parents=free)
+        return {"type_probs": replace(site, derive=lambda x: x["type_probs_free"] @ spread)}
+
+    def latent(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
+        latent = super().latent(values)
+        if "K" in values and "productivity" in self.all_sites:
+            known = {name: number(x) for name, x in _TYPICAL.items()} | latent
+            for name in ("alpha", "p"):
+                if (fixed := self.all_sites[name].derive) is not None:
+                    known[name] = fixed({})
+            unit = self._K(known | {"productivity": number(1.0)})
+            latent["productivity"] = self.all_sites["K"].accept("K", values["K"]) / unit
+        return latent
+
+    def starts(self, windows: Windows, rng: np.random.Generator) -> list[dict[str, Tensor]]:
+        """Typical values, with a short, a middling and a long `c`."""
+        gap, starts = windows.mean_gap, []
+        for c in (1e-3, 0.03, 1.0):
+            values = {name: number(x) for name, x in _TYPICAL.items()}
+            values |= {"mu": number(0.3 / gap), "c": number(c * gap)}
+            values["K"] = self._K(values)
+            latent = [k for k, site in self.all_sites.items() if site.derive is None]
+            starts.append({name: values[name] for name in latent if name in values})
+        return starts
+
+    @property
+    def law_size(self) -> int:
+        return 100 + self.num_types
+
+    def law(
+        self, parameters: Parameters, windows: Windows, cuts: Cuts, reach: float = 0.0
+    ) -> AftershockLaw:
+        """The law after each cut; its history's exponentials cover waits up to `reach`."""
+        c, p = parameters["c"][:, None], parameters["p"][:, None]
+        weight, mix = productivity(parameters["alpha"], _magnitudes(windows) - self.reference)
+        history = excitation_at(c, p, weight, windows, cuts, pooled=True, mix=mix, reach=reach)
+        shares = _shares(parameters, windows)[:, None] * torch.tensor(windows.at_risk(cuts))
+        shares = shares.expand(len(c), -1, -1)
+        return AftershockLaw(parameters, shares, history, self.magnitudes, self.reference)
+
+    def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
+        parts = blocks(len(parameters["mu"]), len(windows.times))
+        draws = ({name: x[some] for name, x in parameters.items()} for some in parts)
+        return torch.cat([self._log_likelihood(x, windows, groups) for x in draws])
+
+    def _log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
+        types, index, exposure = windows.cached(("etas", groups), lambda: _terms(windows, groups))
+        sizes = torch.tensor(_magnitudes(windows) - self.reference)
+        weight, shares = (
+            torch.exp(parameters["alpha"][:, None] * sizes),
+            _shares(parameters, windows),
+        )
+        gain, mu = gain_of(parameters)[:, None] * shares, parameters["mu"][:, None] * shares
+        c, p = parameters["c"][:, None, None], parameters["p"][:, None, None]
+        excited, integral = excitation(gain[..., None], c, p, weight, windows, groups)
+        logs = torch.log(excited + (mu if windows.D == 1 else mu.index_select(1, types)))
+        silence = integral + mu @ exposure
+        if groups.count == 1:
+            return logs.sum(1, keepdim=True) - silence
+        return (-silence).index_add(1, index, logs)
+
+    def factors(self, parameters: Parameters, windows: Windows) -> dict[str, Tensor]:
+        excess = _magnitudes(windows)[windows.scored] - self.magnitudes.edge
+        beta = beta_of(parameters)
+        magnitudes = len(excess) * beta.log() - float(excess.sum()) * beta
+        return super().factors(parameters, windows) | {"magnitudes": magnitudes}
+
+
+def _magnitudes(windows: Windows) -> np.ndarray:
+    if windows.data.magnitudes is not None:
+        return windows.data.magnitudes
+    if len(windows.times):
+        raise DataError(
+            "ETAS needs each event's magnitude, and these data have none. Give magnitude= to "
+            "read_events, or magnitudes= to MVEventData."
+        )
+    return np.empty(0)
+
+
+def _shares(parameters: Parameters, windows: Windows) -> Tensor:
+    """Each type's share of the intensity, (S or 1, D); equal unless `type_probs` is given."""
+    equal = windows.predictable / max(windows.predictable.sum(), 1)
+    return parameters.get("type_probs", torch.tensor(equal)[None])
+
+
+def _terms(windows: Windows, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
+    """Each scored event's type and group, and each type's time at risk by group, (D, groups)."""
+    events, intervals = np.flatnonzero(windows.scored), windows.intervals
+    sets, risk = windows.risk_sets
+    exposure = [np.bincount(groups.index, intervals.length * x[risk], groups.count) for x in sets.T]
+    arrays = (windows.types[events], groups.index[intervals.of(events)], np.stack(exposure))
+    return torch.tensor(arrays[0]), torch.tensor(arrays[1]), torch.tensor(arrays[2])
