@@ -5,6 +5,9 @@ from bayestpp.errors import LimitError
 MAX_TYPES = 1_000
 """Event types in one data set or model."""
 
+MAX_COVARIATES = 1_000
+"""Covariates in one model, counting each level of a category."""
+
 MAX_VALUES = 500_000_000
 """Numbers in one result, such as draws x sequences x queries x types (4 GB)."""
 

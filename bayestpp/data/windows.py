@@ -150,6 +150,18 @@ class Windows:
         return np.flatnonzero(repeated)
 
     @cached_property
+    def beginning(self) -> Cuts:
+        """Where each history begins, and so where latent values start to be learnt.
+
+        It is the window's start as if there were no `T_start`, unless `T_start` is earlier.
+        """
+        sequences, filled = np.arange(len(self)), np.diff(self.offsets) > 0
+        time = np.fmin(self.origin, self.start)
+        time[filled] = np.minimum(time[filled], self.times[self.offsets[:-1][filled]])
+        upto = self.locate(sequences, time, inclusive=True)
+        return Cuts(sequences, np.where(time == self.origin, self.offsets[:-1], upto), time)
+
+    @cached_property
     def present(self) -> Cuts:
         """Each whole history, at its forecast origin."""
         return Cuts(np.arange(len(self)), self.offsets[1:], self.end)

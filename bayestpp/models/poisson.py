@@ -1,28 +1,53 @@
 """The Poisson process."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bayestpp.data.windows import Cuts, Groups, Windows
-from bayestpp.models.base import Model
-from bayestpp.models.laws import DecayLaw
-from bayestpp.models.parts.baselines import Constant
-from bayestpp.models.sites import Site
-from bayestpp.process.draws import Parameters
+from bayestpp.models.parts import frailty
+from bayestpp.models.parts.background import WithBackground, WithBaseline
+from bayestpp.process.draws import Parameters, blocks
 from bayestpp.process.law import Law
 
 
+class BackgroundOnly(WithBackground):
+    """A family whose whole intensity is its background."""
+
+    def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
+        background = self.background(windows)
+        if self.frailty:
+            return frailty.law(background, parameters, cuts)
+        return background.law(parameters, cuts)
+
+    def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
+        background, draws = self.background(windows), len(next(iter(parameters.values())))
+        steps = groups.count if self.has_plain_background else len(windows.intervals)
+        parts = []
+        for s in blocks(draws, steps * windows.D):
+            some = {name: x[s] for name, x in parameters.items()}
+            if self.frailty:
+                silence = frailty.marginal(background, some, groups)
+            else:
+                silence = -background.integrals(some, groups)
+            parts.append(background.log_rates(some, groups) + silence)
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Poisson(Model):
+class Poisson(BackgroundOnly, WithBaseline):
     """Events that do not influence each other: the intensity is the baseline alone.
+
+    Any covariates x that the data carry multiply type d's rate by exp(x . `coef`[d]).
 
     Parameters
     ----------
     baseline
-        By default a constant rate `mu` (D,). See `Model` for the other keywords.
+        By default a constant rate `mu` (D,).
+    frailty
+        Whether each sequence has its own unobserved gamma multiplier, with mean 1 and variance
+        `frailty_variance`. See `Model` for the other keywords.
 
     Examples
     --------
@@ -30,33 +55,3 @@ class Poisson(Model):
     >>> Poisson().at(mu=[2.0]).likelihood(MVEventData([], T_start=0, T_obs=10)).item()
     -20.0
     """
-
-    _: KW_ONLY
-    baseline: Constant = field(default_factory=Constant)
-
-    def sites(self) -> dict[str, Site]:
-        return self.baseline.sites(self)
-
-    def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
-        return DecayLaw.constant(parameters["mu"][:, None] * torch.tensor(windows.at_risk(cuts)))
-
-    def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        counts, exposure = windows.cached(("counts", groups), lambda: _counts(windows, groups))
-        mu = parameters["mu"]
-        if len(mu) == 1:
-            return (torch.where(counts > 0, mu, 1.0).log() * counts - exposure * mu).sum(-1)[None]
-        impossible = (mu == 0).double() @ counts.T > 0
-        values = torch.where(mu == 0, 1.0, mu).log() @ counts.T - mu @ exposure.T
-        return values.masked_fill(impossible, -np.inf)
-
-
-def _counts(windows: Windows, groups: Groups) -> tuple[Tensor, Tensor]:
-    """Scored events and time at risk, (groups, D) each."""
-    from scipy.sparse import coo_array
-
-    intervals, (sets, risk) = windows.intervals, windows.risk_sets
-    events = np.flatnonzero(windows.scored)
-    cells = groups.index[intervals.of(events)] * windows.D + windows.types[events]
-    counts = np.bincount(cells, minlength=groups.count * windows.D).reshape(-1, windows.D)
-    spent = coo_array((intervals.length, (groups.index, risk)), (groups.count, len(sets)))
-    return torch.tensor(counts).double(), torch.tensor(spent.tocsr() @ sets.astype(float))

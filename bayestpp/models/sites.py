@@ -93,8 +93,9 @@ class Site:
                 f"indexed by {list(self.dims)}."
             )
         # A sampler's trial values need a likelihood, even a NaN, rather than an error.
+        used = value if self.kept is None else value[..., self.kept]
         if not value.requires_grad and not (
-            value.isfinite().all() and self.support.check(value).all()
+            value.isfinite().all() and self.support.check(used).all()
         ):
             raise ModelError(f"{name} must be finite and within {self.support}; got {given}.")
         return value if self.kept is None else value * self.kept
