@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayestpp.data.clock import Clock
 from bayestpp.data.read.column import Column, cell_text
-from bayestpp.data.read.dates import UNIX_NANOSECONDS, read_stamps
+from bayestpp.data.read.dates import UNIX_NANOSECONDS
 from bayestpp.data.validate import as_times
 from bayestpp.errors import DataError
 
@@ -26,7 +26,7 @@ class Axis:
     """
 
     def __init__(self, column: Column, unit: str | None) -> None:
-        self.column, layout = column, column.spelling.time_format
+        self.column, self.unit, layout = column, unit, column.spelling.time_format
         if layout not in (None, "number", *UNIX_NANOSECONDS) and "%" not in str(layout):
             raise DataError(
                 f"time_format must be a layout such as '%d.%m.%Y', 'number', or one of "
@@ -43,9 +43,15 @@ class Axis:
             if layout is None:
                 _refuse_compact_dates(column, self.values)
         else:
-            stamps = read_stamps(column)
+            stamps = column.stamps()
             self.clock = Clock(unit or "days", dated=True, timezone=stamps.zone)
             self.values = stamps.values
+
+    def like(self, column: Column) -> "Axis":
+        """For a table with no events: an empty axis of the kind that another column is on."""
+        axis = Axis(column, self.unit)
+        axis.column, axis.values = self.column, axis.values[:0]
+        return axis
 
     def place(self, column: Column) -> np.ndarray:
         """Another column's values on this axis."""
@@ -61,7 +67,7 @@ class Axis:
             column.fail(0, f"is a number, but {self.column.name!r} holds dates; give a date.")
         zone = self.clock.timezone
         column.spelling = replace(column.spelling, timezone=zone)
-        stamps = read_stamps(column)
+        stamps = column.stamps()
         in_utc = column.table is None and re.search(r"(Z|UTC|\+00:?00)$", column.raw[0].as_py())
         if stamps.zone and not zone and not in_utc:
             column.fail(0, f"has a time zone, but {self.column.name!r} has none; set timezone=.")

@@ -1,11 +1,12 @@
 """One column of a table, read as text, categories or numbers, with errors that name the row."""
 
 import re
-import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayestpp.errors import DataError
+
+if TYPE_CHECKING:
+    from bayestpp.data.read.dates import Stamps
 
 MISSING = ("NA", "N/A", "NaN", "NULL", "#N/A", "<NA>", "NaT", "\\N", ".")
 """What, besides an empty cell, means "no value" in any case. Types and identifiers are exempt."""
@@ -90,7 +94,8 @@ class Column:
     def raw(self) -> Any:
         """The cells as Arrow text, untrimmed; a missing one is empty."""
         if isinstance(self.values.dtype, pd.StringDtype):
-            return pc.fill_null(pa.chunked_array(pa.array(self.values, pa.large_string())), "")
+            text = pa.table([pa.array(self.values, pa.large_string())], ["text"])["text"]
+            return text.fill_null("") if text.null_count else text
         return pa.chunked_array([[cell_text(v) for v in self.values.tolist()]], pa.large_string())
 
     @cached_property
@@ -101,16 +106,25 @@ class Column:
         words = pa.array(["", *(word.lower() for word in self.spelling.missing)])
         return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
 
+    @cached_property
+    def factorized(self) -> tuple[np.ndarray, Any]:
+        """Each row's position among the distinct cells, or -1, and those cells."""
+        if self.values.dtype == object or isinstance(self.values.dtype, pd.StringDtype):
+            coded = self.raw.dictionary_encode().combine_chunks()
+            return coded.indices.to_numpy(), coded.dictionary
+        return pd.factorize(self.values)  # type: ignore[return-value]
+
     def categories(self, *, allow_missing: bool = False) -> tuple[np.ndarray, list[str]]:
         """Each row's position among the sorted distinct texts, and those. Only "" is missing."""
-        typed = self.values.dtype != object
-        codes, distinct = pd.factorize(self.values if typed else self.raw.to_pandas())
-        texts = [unicodedata.normalize("NFC", cell_text(v).strip()) for v in distinct.tolist()]
+        codes, distinct = self.factorized
+        if not isinstance(distinct, pa.Array):
+            distinct = pa.array([cell_text(value) for value in distinct.tolist()], pa.string())
+        texts = [normalize("NFC", text.strip()) for text in distinct.to_pylist()]
         names = sorted(set(texts) - {""})
         if all(map(_PLAIN_INTEGER.fullmatch, names)):
             names.sort(key=int)
         position = {name: k for k, name in enumerate(names)}
-        codes = np.array([*(position.get(text, -1) for text in texts), -1])[codes]
+        codes = np.array([*(position.get(text, -1) for text in texts), -1]).take(codes)
         if not allow_missing:
             self.refuse_missing(codes < 0)
         return codes, names
@@ -121,7 +135,7 @@ class Column:
         return np.array([*names, None], dtype=object)[codes]
 
     def numbers(self, *, allow_missing: bool = False) -> np.ndarray:
-        """Finite numbers, as integers where all are written so; NaN where one is missing."""
+        """Finite numbers, perhaps as int64; NaN where one is missing."""
         numbers = self._typed_numbers()
         if numbers is None:
             numbers = self._written_numbers()
@@ -129,6 +143,12 @@ class Column:
             self.refuse(np.isinf(numbers), "is infinite; give a finite number.")
             self.refuse_missing(np.isnan(numbers) & (not allow_missing))
         return numbers
+
+    def stamps(self) -> "Stamps":
+        """Dates or timestamps; none may be missing."""
+        from bayestpp.data.read.dates import read_stamps
+
+        return read_stamps(self)
 
     def is_numeric(self) -> bool:
         """Whether most values are numbers, so that any others are slips rather than categories."""
@@ -140,6 +160,7 @@ class Column:
         return bool(2 * fits.to_numpy().sum() >= len(fits))
 
     def _typed_numbers(self) -> np.ndarray | None:
+        """Numbers that are stored as such, or all written plainly; otherwise None."""
         if self.values.dtype.kind in "biuf":
             if self.values.hasnans:
                 return np.asarray(self.values.to_numpy(np.float64, na_value=np.nan))
@@ -148,10 +169,17 @@ class Column:
             return (
                 numbers.astype(np.int64) if fits else numbers.astype(np.result_type(numbers, 1.0))
             )
-        plain = self.spelling.decimal == "." or (
-            self.spelling.decimal is None and self.spelling.separator != ";"
+        marks = self.spelling.decimal
+        points = marks is None and self.spelling.separator != ";"
+        if points and (plain := _cast(self.raw)) is not None:
+            return plain
+        head = self.raw[:100]
+        marks = marks or "".join(
+            mark for mark in ".," if pc.all(pc.match_substring_regex(head, _NUMBER[mark])).as_py()
         )
-        return _cast(self.raw) if plain else None
+        if marks == "," and not pc.any(pc.match_substring(self.raw, ".")).as_py():
+            return _cast(pc.replace_substring(self.raw, ",", "."))
+        return _cast(self.raw) if marks == "." else None
 
     def _written_numbers(self) -> np.ndarray:
         """Numbers with padding, gaps, decimal commas or thousands marks."""
@@ -183,7 +211,7 @@ def cell_text(value: Any) -> str:
     if value is None or value is pd.NA or value is pd.NaT:
         return ""
     if isinstance(value, float | np.floating):
-        whole = float(value).is_integer() and abs(value) < 2**63
+        whole = float(value).is_integer() and abs(float(value)) < 2**63
         return str(int(value)) if whole else "" if value != value else str(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
@@ -198,10 +226,13 @@ def identifiers(names: list[str]) -> np.ndarray:
 
 
 def _cast(text: Any) -> np.ndarray | None:
-    for kind in (pa.int64(), pa.float64()):
-        try:
-            text[:100].cast(kind)  # a cast that fails costs far more than one that works
-            return np.asarray(text.cast(kind).to_numpy())
-        except pa.ArrowInvalid:
-            continue
-    return None
+    """Plain numbers as float64, or as int64 if they are integers that a float would round."""
+    try:
+        text[:100].cast(pa.float64())  # a cast that fails costs far more than one that works
+        numbers = np.asarray(text.cast(pa.float64()).to_numpy())
+    except pa.ArrowInvalid:
+        return None
+    if max(numbers.max(initial=0), -numbers.min(initial=0)) >= 2**53:
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(text.cast(pa.int64()).to_numpy())
+    return numbers

@@ -1,5 +1,6 @@
 """A column as instants in time."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
@@ -16,7 +17,8 @@ UNIX_NANOSECONDS = {"unix": 10**9, "unix_ms": 10**6, "unix_us": 10**3, "unix_ns"
 _YEAR_LAST = (
     r"^(?P<date>\d{1,2}[./-] ?\d{1,2}[./-] ?\d{4}|\d{1,2}[./]\d{1,2}[./]\d\d),?(?P<rest>[ T].*|)$"
 )
-_ISO = r"^\d{4}[-/.]\d\d?[-/.]\d\d?([T ]|$)"
+_ISO = r"^\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T ]|$)"
+_TWELVE_HOURS = ("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p")
 _OFFSET = r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
 _NOT_A_DATE = (
     "is not a valid date with its year. Correct it, or give the layout, as in "
@@ -28,7 +30,7 @@ _NOT_A_DATE = (
 class Stamps:
     """Instants as datetime64 in microseconds, or nanoseconds if they need them.
 
-    They are in UTC if there is a `zone`, which is the one to show them in, and otherwise as written.
+    They are in UTC if there is a `zone`, the one to show them in, and otherwise as written.
     """
 
     values: np.ndarray
@@ -65,8 +67,8 @@ def _from_unix(column: Column, nanoseconds: int) -> np.ndarray:
         f"is too large for time_format={column.spelling.time_format!r}; "
         f"the choices are {list(UNIX_NANOSECONDS)}.",
     )
-    if numbers.dtype.kind == "i":
-        return (numbers * nanoseconds).view("M8[ns]")
+    if numbers.dtype.kind == "i" or (numbers == np.floor(numbers)).all():
+        return (numbers.astype(np.int64) * nanoseconds).view("M8[ns]")
     return np.rint(numbers.astype(float) * (nanoseconds / 1e3)).astype(np.int64).view("M8[us]")
 
 
@@ -98,13 +100,17 @@ def _from_text(column: Column) -> tuple[np.ndarray, np.ndarray]:
     text = pc.replace_substring_regex(column.trimmed, r"(GMT|UTC) ?([+-])", r"\2")
     text = _year_first(column, text).to_pandas()
     parsed = _iso(text.where(text.str.contains(_ISO)))
+    for layout in _TWELVE_HOURS:  # far faster than dateutil, which would read them too
+        if (left := parsed.isna() & text.str.endswith(("M", "m"))).any():
+            read = pd.to_datetime(text[left], format=layout, errors="coerce", utc=True)
+            parsed = parsed.combine_first(read.dt.as_unit("us"))
     if (left := parsed.isna()).any():
         for cell in (spelled := dict.fromkeys(text[left])):
             if (iso := _spelled_out(cell)) is None:
                 column.refuse(text == cell, _NOT_A_DATE)
             spelled[cell] = iso
         text = text.mask(left, text[left].map(spelled))
-        parsed = _iso(text)
+        parsed = parsed.combine_first(_iso(text[left]))
         column.refuse(parsed.isna(), _NOT_A_DATE)
     return _naive(parsed), pc.match_substring_regex(pa.array(text), _OFFSET).to_numpy(False)
 
@@ -140,7 +146,7 @@ def _year_first(column: Column, text: Any) -> Any:
         )
     else:
         column.spelling.dayfirst = order  # the table's other columns are written the same way
-    future = readings[order] > np.datetime64(str(date.today().year + 10))
+    future = readings[order] > np.datetime64(str(_last_short_year()))
     column.refuse(rows(future & ~days.str.contains(r"\d{4}")), "needs all four digits of its year.")
     iso = pa.array(readings[order].astype(str), text.type).take(pa.array(codes, mask=codes < 0))
     joined = pc.binary_join_element_wise(
@@ -166,13 +172,22 @@ def _spelled_out(cell: str) -> str | None:
             raise ValueError("an abbreviation such as CST stands for several zones")
         return None if offset is None else tz.tzoffset(None, offset) if offset else UTC
 
-    if not any(map(str.isalpha, cell)) and not cell[:4].isdigit():
-        return None
     try:
         parsed = parser.parse(cell, default=datetime(4, 1, 1), tzinfos=zone)
-        return parsed.isoformat() if parsed.year > 4 else None
+        iso = parsed.isoformat()
     except (ValueError, ArithmeticError):
         return None
+    # dateutil fills in and swaps fields at will, so keep only what the text itself says.
+    numbers = [int(digits) for digits in re.findall(r"[0-9]{1,4}", cell)]
+    named = any(map(parser.parserinfo().month, re.findall("[A-Za-z]+", cell)))
+    ordered = named or numbers[:3] == [parsed.year, parsed.month, parsed.day]
+    dated = parsed.year >= 1000 and (parsed.year in numbers or parsed.year < _last_short_year())
+    return iso if ordered and dated else None
+
+
+def _last_short_year() -> int:
+    """A two-digit year read as this or later is more likely of the last century."""
+    return date.today().year + 10
 
 
 def _to_utc(column: Column, values: np.ndarray, aware: np.ndarray, zone: str) -> np.ndarray:

@@ -20,10 +20,10 @@ _SAMPLE_BYTES = 2**20
 
 
 def read_delimited(
-    data: bytes, names: Sequence[Any], separator: str | None, name: str
+    data: memoryview, names: Sequence[Any], separator: str | None, name: str
 ) -> tuple[pd.DataFrame, str]:
     """The cells of UTF-8 text, indexed by row number, and the separator between them."""
-    sample = io.StringIO(data[:_SAMPLE_BYTES].decode(errors="ignore"), newline="")
+    sample = io.StringIO(str(data[:_SAMPLE_BYTES], "utf-8", "ignore"), newline="")
     lines = list(islice(sample, TITLE_ROWS))
     separator = separator or _sniff(lines)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -83,7 +83,25 @@ def _cells(body: Any, header: list[str], separator: str, first: int, name: str) 
             f"cells, but the header has {len(header)}. Mend or remove the row; if the separator "
             f"is not {separator!r}, set separator=."
         ) from error
+    if any(_has_control_bytes(chunk) for column in table.columns for chunk in column.chunks):
+        _check_quotes(body, separator, first, name)
     frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     frame.columns = header
     frame.index = pd.RangeIndex(first, first + len(frame) + len(blank)).delete(np.array(blank, int))
     return frame
+
+
+def _has_control_bytes(cells: Any) -> bool:
+    """Whether a cell may hold a line break."""
+    return bool(np.frombuffer(cells.buffers()[2] or b"", np.uint8).min(initial=255) <= ord("\r"))
+
+
+def _check_quotes(body: Any, separator: str, first: int, name: str) -> None:
+    """Arrow lets a stray quote swallow the rows after it; the csv module does not."""
+    lines = io.TextIOWrapper(pa.BufferReader(body), "utf-8", newline="")
+    row = first
+    try:
+        for _ in csv.reader(lines, delimiter=separator, strict=True):
+            row += 1
+    except csv.Error as error:
+        raise DataError(f"{name}, row {row}: a quote is not closed properly ({error}).") from error

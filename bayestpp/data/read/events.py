@@ -10,7 +10,8 @@ from bayestpp.data.events import EventDataset
 from bayestpp.data.read.axis import Axis
 from bayestpp.data.read.column import MISSING
 from bayestpp.data.read.marks import read_types, roles_by_code
-from bayestpp.data.read.sequences import Sequences, in_order
+from bayestpp.data.read.order import sort_rows
+from bayestpp.data.read.sequences import Sequences
 from bayestpp.data.read.table import read_table
 from bayestpp.data.read.window import read_window
 from bayestpp.data.roles import TokenRoles, TypeList
@@ -128,12 +129,12 @@ def read_events(
         start = 0
     times, window = read_window(axis, sequences, start, end, score_from)
     sizes = None if magnitude is None else table[magnitude].numbers().astype(np.float64)
-    order = in_order(sequences.of_row, times, types, sizes)
+    ordered, types, sizes = sort_rows(sequences.of_row, times, types, sizes)
     return EventDataset.from_arrays(
-        times[order],
-        None if types is None else types[order],
-        np.append(0, np.cumsum(np.bincount(sequences.of_row, minlength=len(sequences)))),
-        magnitudes=None if sizes is None else sizes[order],
+        ordered,
+        types,
+        sequences.offsets(),
+        magnitudes=sizes,
         covariates=sequences.covariates(covariates),
         labels=None if label is None else sequences.labels(label),
         ids=sequences.ids,

@@ -96,10 +96,12 @@ def _sheets(data: bytes, name: str) -> dict[str, list[list[Any]]]:
         if data.startswith(b"PK"):
             check_size(sum(f.file_size for f in zipfile.ZipFile(io.BytesIO(data)).filelist), name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        return {
-            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
-            for title in book.sheet_names
-        }
+        sheets, cells = {}, 0
+        for title in book.sheet_names:
+            sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+            check_size(8 * (cells := cells + sheet.total_height * sheet.total_width), name)
+            sheets[title] = sheet.to_python(skip_empty_area=False)
+        return sheets
     except (CalamineError, zipfile.BadZipFile, OSError, NotImplementedError, UnicodeError) as error:
         raise DataError(f"Cannot read {name} as a workbook: {error}.") from error
 

@@ -40,8 +40,10 @@ def count_found(names: Iterable[Any], row: Iterable[Any]) -> int:
 
 
 def header_row(rows: Sequence[Sequence[str]], names: Sequence[Any]) -> int:
-    """The first of the rows that hold most of the names; of those, the fullest."""
-    return max(
-        range(min(len(rows), TITLE_ROWS)),
-        key=lambda k: (count_found(names, rows[k]), sum(bool(c.strip()) for c in rows[k])),
-    )
+    """Of the rows that hold most of the names, the first of the widest."""
+
+    def fit(k: int) -> tuple[int, int]:
+        width = max((n for n, cell in enumerate(rows[k], 1) if cell.strip()), default=0)
+        return count_found(names, rows[k]), width
+
+    return max(range(min(len(rows), TITLE_ROWS)), key=fit)

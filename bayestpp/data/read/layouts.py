@@ -114,9 +114,9 @@ def read_easytpp(
         As for `EventDataset`.
     """
     name, data = name_of(source), read_bytes(source)
-    if data.startswith(b"\x80"):
+    if data[:1] == b"\x80":
         raise DataError(f"{name} is a pickle, which can run code. Use EasyTPP's JSON files.")
-    records = read_records(to_utf8(data, None, name), name)
+    records = read_records(bytes(to_utf8(data, None, name)), name)
     if not records:
         raise DataError(f"{name} has no sequences.")
     sequences = [_sequence(record, f"{name}, row {row}") for row, record in records.items()]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayestpp import limits
 from bayestpp.data.read.column import Column
+from bayestpp.data.read.headers import loose
 from bayestpp.data.roles import TokenRoles
 
 
@@ -21,8 +22,8 @@ def read_types(
     Others, such as 1, 2, 3 or 200, 404, 500, are codes: each is one type, named by its digits.
     """
     remedy = f"Is {column.name!r} an identifier? Then give it as sequence=, not as mark=."
+    limits.check(len(column.factorized[1]), "MAX_TYPES", f"types in column {column.name!r}", remedy)
     codes, texts = column.categories()
-    limits.check(len(texts), "MAX_TYPES", f"event types in column {column.name!r}", remedy)
     if names is not None:
         names = [unicodedata.normalize("NFC", str(name)) for name in names]
         if set(texts) <= set(names):
@@ -36,13 +37,14 @@ def read_types(
         assert numbers is not None
         return numbers[codes], names
     if numbers is None:
+        _refuse_near_twins(column, codes, texts)
         return codes, texts
     distinct = np.unique(numbers)
     if D is not None:
         column.refuse((numbers >= D)[codes], f"is not a type: with D={D} they run to {D - 1}.")
     elif len(distinct) and (distinct[0] > 0 or distinct[-1] >= max(10, 2 * len(distinct))):
         return np.searchsorted(distinct, numbers)[codes], [str(code) for code in distinct]
-    return numbers[codes], None
+    return numbers.take(codes), None
 
 
 def roles_by_code(roles: TokenRoles, names: Sequence[str] | None) -> TokenRoles:
@@ -51,6 +53,19 @@ def roles_by_code(roles: TokenRoles, names: Sequence[str] | None) -> TokenRoles:
         return roles
     lists = ("context_types", "ignored_types", "absorbing_types")
     return replace(roles, **{key: list(map(str, getattr(roles, key))) for key in lists})  # type: ignore[arg-type]
+
+
+def _refuse_near_twins(column: Column, codes: np.ndarray, texts: list[str]) -> None:
+    """Buy and "buy." are far more often one type typed two ways than two types."""
+    seen: dict[str, int] = {}
+    for k, text in enumerate(texts):
+        if (twin := seen.setdefault(loose(text).rstrip(".") or text, k)) != k:
+            rare, usual = sorted((k, twin), key=lambda kind: int((codes == kind).sum()))
+            column.refuse(
+                codes == rare,
+                f"looks like another spelling of {texts[usual]!r}. Spell them alike or, if they "
+                "are different types, list the types in type_names=.",
+            )
 
 
 def _whole_numbers(column: Column, codes: np.ndarray, texts: list[str]) -> np.ndarray | None:

@@ -42,6 +42,12 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def offsets(self) -> np.ndarray:
+        """Where each sequence's events begin once they are sorted, and their total, (B + 1,)."""
+        if len(self) == 1:
+            return np.array([0, len(self.of_row)])
+        return np.append(0, np.cumsum(np.bincount(self.of_row, minlength=len(self))))
+
     def column(self, name: Any) -> Column | None:
         """A column of the subjects, or else of the events, with one row per sequence."""
         if self.subjects is not None and name in self.subjects:
@@ -116,28 +122,3 @@ def _covariate(column: Column) -> np.ndarray:
             "is missing; fill it in or remove the sequence. If it is a category, set missing=[].",
         )
     return text
-
-
-def in_order(sequence: np.ndarray, times: np.ndarray, *ties: np.ndarray | None) -> np.ndarray:
-    """The rows by sequence, then time, then each of `ties`: the same whatever order they came in."""
-    order = np.arange(len(times))
-    falls = times[1:] < times[:-1]
-    if (falls & (sequence[1:] == sequence[:-1])).any() or (
-        falls.any() and (np.diff(sequence) != 0).sum() > sequence.max()
-    ):
-        order = np.argsort(times)
-        sequence = sequence[order]
-    if (sequence[1:] < sequence[:-1]).any():
-        # One sort of packed integers is several times faster than a stable argsort.
-        packed = sequence << 32 | np.arange(len(times))
-        packed.sort()
-        order, sequence = order[packed & 0xFFFFFFFF], packed >> 32
-    times = times[order]
-    tied = (times[1:] == times[:-1]) & (sequence[1:] == sequence[:-1])
-    keys = [key for key in reversed(ties) if key is not None]
-    if keys and tied.any():
-        follows = np.append(False, tied)
-        members = np.flatnonzero(follows | np.append(tied, False))
-        rows, groups = order[members], np.cumsum(~follows[members])
-        order[members] = rows[np.lexsort([*(key[rows] for key in keys), groups])]
-    return order

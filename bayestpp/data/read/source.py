@@ -10,6 +10,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from bayestpp import limits
 from bayestpp.errors import DataError
 
@@ -33,7 +36,7 @@ def check_size(size: float, name: str) -> None:
     limits.check(size, "MAX_TABLE_BYTES", f"bytes or more in {name}, unpacked,", remedy)
 
 
-def read_bytes(source: Any) -> bytes:
+def read_bytes(source: Any) -> memoryview:
     """The contents of a local file, decompressed."""
     name = name_of(source)
     if isinstance(source, str | os.PathLike):
@@ -41,12 +44,12 @@ def read_bytes(source: Any) -> bytes:
         if path.is_dir():
             raise DataError(f"{path} is a folder; give the path of one file.")
         with path.open("rb") as file:
-            check_size(path.stat().st_size, name)
-            data = file.read() if path.is_file() else _read_within_limit(file, name)
+            check_size(size := path.stat().st_size, name)
+            data = _read_whole(path) if size else _read_within_limit(file, name)
     else:
         data = _read_within_limit(source, name)
     for signature, unpack in _COMPRESSED.items():
-        if data.startswith(signature):
+        if data[: len(signature)] == signature:
             try:
                 return _read_within_limit(unpack(io.BytesIO(data)), name)
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
@@ -54,29 +57,38 @@ def read_bytes(source: Any) -> bytes:
     return data
 
 
-def to_utf8(data: bytes, encoding: str | None, name: str) -> bytes:
+def to_utf8(data: memoryview, encoding: str | None, name: str) -> memoryview:
     """Text in any encoding as UTF-8 with no byte-order mark."""
-    import chardet
-
-    if encoding is None and data.isascii() and b"\0" not in data[:1000]:
+    values = np.asarray(data)
+    if encoding is None and values.min(initial=1) > 0 and values.max(initial=0) < 128:
         return data
+    if encoding is None:
+        import chardet
+
+        first = int(np.argmax(values - 1 >= 127))  # the first byte that is NUL or not ASCII
+        sample = bytes(data[first if first > 1000 else 0 :][:100_000])
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+        encoding = found["encoding"]
+    if encoding is None:
+        raise DataError(f"{name} is not text, Parquet or Excel. If it is text, set encoding=.")
     try:
-        encoding = (
-            encoding
-            or chardet.detect(
-                data, max_bytes=len(data), include_encodings=_ENCODINGS, compat_names=False
-            )["encoding"]
-        )
-        if encoding is None:
-            raise DataError(f"{name} is not text, Parquet or Excel. If it is text, set encoding=.")
-        return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        text = str(data, encoding).encode().removeprefix(codecs.BOM_UTF8)
     except (UnicodeError, LookupError) as error:
         raise DataError(f"Cannot decode {name}: {error}. Set encoding=.") from error
+    if (nul := text.find(b"\0")) >= 0:
+        row = text.count(b"\n", 0, nul) + 1
+        raise DataError(f"{name}, row {row}, holds a NUL byte: it is damaged, or needs encoding=.")
+    return memoryview(text)
 
 
-def _read_within_limit(file: Any, name: str) -> bytes:
+def _read_whole(path: Path) -> memoryview:
+    with pa.OSFile(str(path)) as file:  # Arrow's allocator fills large buffers faster
+        return memoryview(file.read_buffer()).cast("B")
+
+
+def _read_within_limit(file: Any, name: str) -> memoryview:
     contents = io.BytesIO()
     while chunk := file.read(_CHUNK):
         check_size(contents.tell() + len(chunk), name)
         contents.write(chunk.encode() if isinstance(chunk, str) else chunk)
-    return contents.getvalue()
+    return memoryview(contents.getvalue())

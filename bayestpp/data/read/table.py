@@ -93,14 +93,14 @@ def read_table(
     else:
         name, names = name_of(source), [*columns, *optional]
         data = read_bytes(source)
-        if data.startswith(b"PAR1"):
-            frame = formats.read_parquet(data, names, name)
-        elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            frame = _without_blank_rows(formats.read_workbook(data, names, sheet, name))
+        if data[:4] == b"PAR1":
+            frame = formats.read_parquet(bytes(data), names, name)
+        elif data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            frame = _without_blank_rows(formats.read_workbook(bytes(data), names, sheet, name))
         elif not re.search(rb"\S", data := to_utf8(data, encoding, name)):
             raise DataError(f"{name} is empty.")
         elif re.match(rb"\s*(\{|\[\s*[{\]])", data):
-            frame = formats.read_json(data, names, name)
+            frame = formats.read_json(bytes(data), names, name)
         else:
             frame, spelling.separator = read_delimited(data, names, separator, name)
             frame = _without_blank_rows(frame)
@@ -111,11 +111,8 @@ def read_table(
 
 
 def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    blank: Any = slice(None)
+    blank = np.flatnonzero(frame.iloc[:, 0] < "!")  # a quick sieve: empty, or led by white space
     for position in range(frame.shape[1]):
-        cells = frame.iloc[blank, position]
-        empty = np.flatnonzero(((cells == "") | cells.str.isspace()).to_numpy(bool))
-        blank = blank[empty] if position else empty
-        if not len(blank):
-            return frame
-    return frame.drop(index=frame.index[blank])
+        if len(blank):
+            blank = blank[(frame.iloc[blank, position].str.strip() == "").to_numpy(bool)]
+    return frame.drop(index=frame.index[blank]) if len(blank) else frame

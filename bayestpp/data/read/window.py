@@ -15,6 +15,8 @@ def read_window(
     axis: Axis, sequences: Sequences, start: Any, end: Any, score_from: Any
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """The time of each row, (N,), and the fields of an `EventDataset` that describe the windows."""
+    if not len(axis.values) and end not in (None, "latest", "last_event"):
+        axis = axis.like(_bound(axis, sequences, "end", end))
     shared = True
     if start is not None:
         column = _bound(axis, sequences, "start", start)
@@ -58,14 +60,18 @@ def _ends(
         )
     word = end if isinstance(end, str) and sequences.column(end) is None else None
     if end is None or word == "last_event" or (word == "latest" and not len(times)):
-        T_obs = np.full(len(sequences), -np.inf)
-        np.maximum.at(T_obs, sequences.of_row, times)
+        T_obs = np.full(len(sequences), times.max(initial=-np.inf))
+        if len(sequences) > 1:
+            T_obs[:] = -np.inf
+            np.maximum.at(T_obs, sequences.of_row, times)
         _refuse_sequences(
             sequences, np.isinf(T_obs), "has no event to end at; give end= a time or a column."
         )
         return T_obs
     if word == "latest":
-        last = axis.values[[axis.values.argmax()]]
+        last = axis.values[
+            [axis.values.view(np.int64 if axis.clock.dated else axis.values.dtype).argmax()]
+        ]
     else:
         last = axis.place(_bound(axis, sequences, "end", end))
     return np.broadcast_to(axis.since(last, zero), len(sequences))
