@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from bayestpp.errors import ModelError
-from bayestpp.inference import engine
+from bayestpp.inference import engine, neural
 from bayestpp.inference.arviz import import_arviz
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.svi import fit_guide
 from bayestpp.models.base import Model
+from bayestpp.models.neural.model import Neural
 
 Method = Callable[[Model, Any, Options], Result]
 """Takes a bound model, its training data and the options."""
@@ -22,7 +23,7 @@ def target_for(model: Model, data: Any, options: Options) -> engine.Target:
     starts = model.starts(model.windows(data), options.rng) or [{}]
     if options.init is not None:
         given = model.latent(options.init)
-        if unused := [k for k in options.init if k not in given and f"{k}_free" not in given]:
+        if unused := [k for k, x in options.init.items() if not model.latent({k: x})]:
             latent = [name for name, site in model.all_sites.items() if site.derive is None]
             raise ModelError(f"init gives {unused}, which are fixed or derived; give {latent}.")
         starts = [starts[len(starts) // 2] | given]
@@ -74,6 +75,9 @@ METHODS: dict[tuple[type[Model], str], Method] = {
     (Model, "nuts"): fit_nuts,
     (Model, "svi"): fit_svi,
     (Model, "map"): fit_map,
+    (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
+    (Neural, "svi"): neural.fit_svi,
+    (Neural, "map"): neural.fit_map,
 }
 """A family's row also serves its subclasses."""
 

@@ -1,0 +1,96 @@
+"""Minibatches of rows for training a network, and the split on which training stops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayestpp.models.neural.law import score
+from bayestpp.models.neural.layers import Noise, Weights
+from bayestpp.models.neural.network import Network
+from bayestpp.models.neural.tokens import ROW, Rows, Tokens, beside
+from bayestpp.process.draws import Parameters
+
+HELD_OUT = 0.12
+"""The share of rows on which a network stops training, when no validation data are given."""
+_FEWEST_ROWS, _FEWEST_BATCHES = 50, 4
+
+
+@dataclass
+class Feed:
+    """Some rows of a data set, and the states that the network last left before them.
+
+    A row starts from the state that its predecessor reached when last read, so gradients stay
+    within a row while the history reaches back further.
+    """
+
+    network: Network
+    tokens: Tokens
+    rows: Rows
+    chosen: np.ndarray
+    before: Tensor
+
+    @classmethod
+    def of(cls, network: Network, tokens: Tokens, like: Tensor) -> "Feed":
+        """The rows with something to score, and those that lead into them."""
+        useful = tokens.informative >= 0
+        rows = Rows(tokens, int(np.clip(useful.sum() // _FEWEST_ROWS, 4, ROW)))
+        scored = np.add.reduceat(useful, rows.first) > 0
+        chosen = np.flatnonzero(scored | (rows.continues & np.roll(scored, -1)))
+        before = network.blank(like, 1 + int(rows.continues.sum()))
+        return cls(network, tokens, rows, chosen, before)
+
+    def split(self, rng: np.random.Generator) -> tuple["Feed", "Feed"]:
+        """Rows to train on, and rows held out. A single row has to serve as both."""
+        order = rng.permutation(self.chosen)
+        count = ceil(HELD_OUT * len(order))
+        parts = order[count:] if len(order) > 1 else order, order[:count]
+        train, held = (Feed(self.network, self.tokens, self.rows, x, self.before) for x in parts)
+        return train, held
+
+    @property
+    def num_events(self) -> int:
+        """The scored events that follow the steps of these rows; at least 1."""
+        windows = self.tokens.windows
+        steps = self.tokens.interval_steps[windows.intervals.of(np.flatnonzero(windows.scored))]
+        rows = np.searchsorted(self.rows.first, steps, side="right") - 1
+        return max(int(np.isin(rows, self.chosen).sum()), 1)
+
+    def batches(self, size: int, rng: np.random.Generator | None = None) -> list[np.ndarray]:
+        """One pass in batches of rows of about one length; with `rng`, in a random order."""
+        lengths, count = self.rows.count[self.chosen], ceil(len(self.chosen) / size)
+        if rng is None:
+            return np.array_split(self.chosen[np.argsort(lengths, kind="stable")], count)
+        order = np.argsort(lengths * rng.uniform(1.0, 1.5, len(lengths)))
+        count = min(max(count, _FEWEST_BATCHES), len(order))
+        parts = np.array_split(self.chosen[order], count)
+        return [parts[k] for k in rng.permutation(count)]
+
+    def endless(self, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        while True:
+            yield from self.batches(size, rng)
+
+    def log_likelihood(
+        self, weights: Weights, head: Parameters, batch: np.ndarray, noise: Noise | None = None
+    ) -> Tensor:
+        """Of a batch of rows, with `time_scale` as the unit of time."""
+        network, tokens = self.network, self.tokens
+        summary, index, real = network.advance(
+            weights, tokens, self.rows, batch, self.before, noise
+        )
+        intervals = np.where(real, tokens.informative[index], -1).ravel()
+        if not len(places := np.flatnonzero(intervals >= 0)):
+            return 0.0 * summary.sum()
+        summary = summary.flatten(0, 1).index_select(0, beside(summary, places))
+        return score(
+            network.head, summary[None], head, tokens.targets(intervals[places]), noise
+        ).sum()
+
+    @torch.no_grad()
+    def total(self, weights: Weights, head: Parameters) -> float:
+        """The log-likelihood of all these rows."""
+        size = max(2**22 // (ROW * self.network.head.cost(self.network.num_types)), 1)
+        return sum(float(self.log_likelihood(weights, head, x)) for x in self.batches(size))

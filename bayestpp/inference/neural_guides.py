@@ -1,0 +1,76 @@
+"""The head's sites as one unconstrained vector, and SVI with a guide on that vector."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.infer import SVI, Trace_ELBO
+from pyro.optim import PyroOptim
+from torch import Tensor
+from torch.distributions import biject_to
+
+from bayestpp.models import sites as site_tools
+from bayestpp.models.base import Model
+from bayestpp.process.draws import Parameters
+
+
+class HeadSpace:
+    """Maps between a vector and the model's latent sites, whatever priors they were given."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.sites = {name: site for name, site in model.all_sites.items() if site.derive is None}
+        self.maps = {name: biject_to(site.prior.support) for name, site in self.sites.items()}
+        self.sizes = [torch.Size(site.shape).numel() for site in self.sites.values()]
+        self.size = sum(self.sizes)
+
+    def latent(self, vector: Tensor) -> dict[str, Tensor]:
+        """The latent sites at a vector, which may have leading dimensions."""
+        return {name: self.maps[name](x) for name, x in self._parts(vector).items()}
+
+    def vector(self, latent: Mapping[str, Tensor]) -> Tensor:
+        return _joined([self.maps[name].inv(latent[name]) for name in self.sites])
+
+    def parameters(self, vector: Tensor) -> Parameters:
+        """The head at one vector, as a single draw."""
+        return {name: x[None] for name, x in self.model.complete(self.latent(vector)).items()}
+
+    def prior_moments(self) -> tuple[Tensor, Tensor]:
+        """About the prior's mean and standard deviation, from draws of it."""
+        sites = self.sites.items()
+        draws = [self.maps[name].inv(site.prior.sample((32,))).flatten(1) for name, site in sites]
+        mean, spread = (_joined([f(x, 0) for x in draws]) for f in (torch.mean, torch.std))
+        return torch.where(mean.abs() < 0.7 * spread, 0.0, mean), spread
+
+    def propose(self, vector: Tensor, log_density: Tensor | None = None) -> None:
+        """A guide's statements for this vector; without its density, those of a point estimate."""
+        for name, x in self._parts(vector).items():
+            value, density = self.maps[name](x), x.new_zeros(())
+            if log_density is not None:
+                density = log_density / len(self.sites) - self.maps[name].log_abs_det_jacobian(
+                    x, value
+                )
+            pyro.sample(name, dist.Delta(value, density, value.ndim))
+
+    def sample_priors(self) -> Parameters:
+        """A model's statements for the head, as a single draw."""
+        return {name: x[None] for name, x in site_tools.sample(self.model.all_sites).items()}
+
+    def _parts(self, vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.cpu().double().split(self.sizes, -1) if self.sites else ()
+        pairs = zip(self.sites.items(), parts, strict=True)
+        return {name: x.unflatten(-1, site.shape) for (name, site), x in pairs}
+
+
+def adam_svi(
+    model: Callable[..., None], guide: Callable[..., None], clip: float, **options: Any
+) -> SVI:
+    """SVI by AdamW, with the gradient's norm held to `clip`."""
+    optimiser = PyroOptim(torch.optim.AdamW, {"fused": True, **options}, {"clip_norm": clip})
+    return SVI(model, guide, optimiser, Trace_ELBO(max_plate_nesting=0))
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat([torch.empty(0, dtype=torch.float64), *(x.flatten() for x in parts)])

@@ -1,0 +1,236 @@
+"""Hazards as functions of the time since the last event, in units of `time_scale`.
+
+A curve is a `Law` for finite waits, on any device and in either precision.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bayestpp.models.neural.layers import Noise
+from bayestpp.models.neural.tokens import beside
+from bayestpp.process.law import Law
+
+TINY = 1e-30
+"""The least hazard of a type at risk, so that no event is impossible through underflow."""
+
+
+def gauss(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on (0, 1)."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+_NODES, _WEIGHTS = gauss(8)
+_POWERS = np.vander(_NODES, increasing=True)
+_RUNNING = (_POWERS * _NODES[:, None] / np.arange(1, 9)) @ np.linalg.inv(_POWERS)
+"""Takes a function's values at the nodes to its integrals up to each."""
+_FINE, _TRAINING_NODES = gauss(32), 4
+
+
+class Curve(Law):
+    """Hazards that are smooth between `edges`, and constant past the last.
+
+    `elapsed` (S or 1, K, 1) is the silence so far. `at_risk` is (S or 1, K, D), or None for all.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], elapsed: Tensor, at_risk: Tensor | None, edges: Tensor
+    ) -> None:
+        self.shape = (shape[0], shape[1])
+        self.elapsed, self.at_risk, self.edges = elapsed, at_risk, edges
+
+    def masked(self, values: Tensor) -> Tensor:
+        """`values` (S, K, Q, D), with 0 for types that are not at risk."""
+        return values if self.at_risk is None else values * self.at_risk[:, :, None]
+
+    def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
+        """The log-likelihood of silences (1, K, 1) that end in these events, (S, K)."""
+        rates = self.hazard(length)[:, :, 0]
+        own = rates.flatten(1).index_select(1, slots * rates.shape[2] + types)
+        return (-self.total(length)[:, :, 0]).index_add(1, slots, own.log())
+
+    def mark_cdf(self, wait: Tensor) -> Tensor:
+        return self._integrate(wait, lambda at: self.hazard(at))[0]
+
+    def mean(self) -> Tensor:
+        endless = self.elapsed.new_full((1, 1, 1), inf)
+        return self._integrate(endless, lambda at: self.total_hazard(at)[..., None])[1][..., 0]
+
+    def _integrate(self, wait: Tensor, hazard: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """The integrals of `hazard` times survival, and of survival, up to `wait`.
+
+        It walks from edge to edge, in shorter panels wherever survival falls too fast for one.
+        """
+        nodes, weights, running = (beside(wait, x) for x in (_NODES, _WEIGHTS, _RUNNING))
+        ahead = (self.edges - self.elapsed).clamp(min=0.0)[:, :, None]
+        stop = torch.minimum(wait, ahead[..., -1]).expand(*self.shape, -1)
+        now, spent, area = (torch.zeros_like(stop) for _ in range(3))
+        longest, chances = torch.full_like(stop, inf), stop.new_zeros(())
+        while (active := (now < stop) & (spent < 40.0) & (longest > 1e-15 * now)).any():
+            edge = torch.where(ahead > now[..., None], ahead, inf).amin(-1)
+            end = torch.where(active, torch.minimum(edge, stop).minimum(now + longest), now)
+            width = end - now
+            at = now[..., None] + width[..., None] * nodes
+            rates = hazard(at.flatten(2)).unflatten(2, at.shape[2:])
+            total = rates.sum(-1) * width[..., None]
+            mass = total @ weights
+            taken = mass <= 4.0 + spent / 2
+            longest = torch.where(taken, 4 * longest, width * (2 / mass).clamp(min=1e-3)).detach()
+            survival = torch.exp(-(spent[..., None] + total @ running.T).clamp(min=0.0))
+            survival = survival * weights * (width * taken)[..., None]
+            chances = chances + (survival[..., None] * rates).sum(-2)
+            area, spent = area + survival.sum(-1), spent + mass * taken
+            now = torch.where(taken, end, now)
+        rates = hazard(now + 1e-12 * (now + self.elapsed))  # just past the last edge
+        rate = rates.sum(-1)
+        left = -torch.expm1(-rate * (wait - now).clamp(max=1e200))
+        rest = torch.exp(-spent) * left / torch.where(rate > 0, rate, 1.0)
+        return chances + rest[..., None] * rates, torch.where(rate > 0, area + rest, inf)
+
+
+class KnotCurve(Curve):
+    """`heights` (S, K, D, J) at the edges, joined by straight lines or held as steps."""
+
+    def __init__(
+        self, heights: Tensor, elapsed: Tensor, at_risk: Tensor | None, edges: Tensor, joined: bool
+    ) -> None:
+        super().__init__(heights.shape, elapsed, at_risk, edges)
+        self.heights = heights if at_risk is None else heights * at_risk[..., None]
+        self.joined = joined
+
+    @cached_property
+    def _summed(self) -> Tensor:
+        return self.heights.sum(2, keepdim=True)
+
+    def hazard(self, wait: Tensor) -> Tensor:
+        return self._read(self.heights, wait)
+
+    def total_hazard(self, wait: Tensor) -> Tensor:
+        return self._read(self._summed, wait)[..., 0]
+
+    def cumulative(self, wait: Tensor) -> Tensor:
+        return self.exposure(wait) @ self.heights.mT
+
+    def total(self, wait: Tensor) -> Tensor:
+        return (self.exposure(wait) * self._summed).sum(-1)
+
+    def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
+        own = self.heights.flatten(1, 2).index_select(1, slots * self.heights.shape[2] + types)
+        rates = (own * self.basis(length)[:, slots, 0]).sum(-1)
+        return (-self.total(length)[:, :, 0]).index_add(1, slots, (rates + TINY).log())
+
+    def basis(self, wait: Tensor) -> Tensor:
+        """Each height's share of the hazard at `wait`, (S or 1, K, Q, J)."""
+        low, high, share = (x[..., None] for x in self._place(wait))
+        basis = share.new_zeros(*share.shape[:-1], len(self.edges))
+        return basis.scatter_(-1, low, 1 - share).scatter_add_(-1, high, share)
+
+    def exposure(self, wait: Tensor) -> Tensor:
+        """The integral of `basis` up to `wait`."""
+        ahead, wait = (self.edges - self.elapsed)[:, :, None], wait[..., None]
+        begin = torch.minimum(ahead.clamp(min=0.0), wait)
+        lengths = torch.cat([begin.diff(dim=-1), wait - begin[..., -1:]], -1)
+        if not self.joined:
+            return lengths
+        inner = lengths[..., :-1]
+        moved = inner * ((begin - ahead)[..., :-1] + inner / 2) / self.edges.diff()
+        return lengths - functional.pad(moved, (0, 1)) + functional.pad(moved, (1, 0))
+
+    def _place(self, wait: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The edges on either side of `wait`, and the weight of the later one."""
+        time = self.elapsed + wait
+        low = (torch.bucketize(time.contiguous(), self.edges) - 1).clamp(min=0)
+        high = (low + 1).clamp(max=len(self.edges) - 1)
+        if not self.joined:
+            return low, high, torch.zeros_like(time)
+        widths = functional.pad(self.edges.diff(), (0, 1), value=inf)
+        return low, high, (time - self.edges[low]) / widths[low]
+
+    def _read(self, heights: Tensor, wait: Tensor) -> Tensor:
+        low, high, share = self._place(wait)
+        shape = (*self.shape, -1, heights.shape[2])
+        before, after = (heights.mT.gather(2, k[..., None].expand(shape)) for k in (low, high))
+        return torch.lerp(before, after, share[..., None])
+
+
+class SmoothCurve(Curve):
+    """Any hazard `rate(time)`, (S, K, Q) to (S, K, Q, D), integrated over log time.
+
+    Training, which passes `noise`, takes a few stratified random nodes: the estimate is unbiased,
+    so a network cannot learn to hide its hazard between them.
+    """
+
+    def __init__(
+        self,
+        rate: Callable[[Tensor], Tensor],
+        shape: tuple[int, ...],
+        elapsed: Tensor,
+        at_risk: Tensor | None,
+        edges: Tensor,
+        noise: Noise | None = None,
+    ) -> None:
+        super().__init__(shape, elapsed, at_risk, edges)
+        self.rate, self.noise = rate, noise
+
+    def hazard(self, wait: Tensor) -> Tensor:
+        return self.masked(self.rate((self.elapsed + wait).minimum(self.edges[-1])) + TINY)
+
+    def cumulative(self, wait: Tensor) -> Tensor:
+        inside = wait.minimum((self.edges[-1] - self.elapsed).clamp(min=0.0))
+        return self._within(inside, wait - inside)
+
+    def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
+        inside = length.minimum((self.edges[-1] - self.elapsed).clamp(min=0.0))
+        waits, weights = self._rule(inside, length - inside)
+        rates = self.hazard(waits[:, :, 0])
+        own = rates[:, :, -1].flatten(1).index_select(1, slots * rates.shape[3] + types)
+        return (rates.sum(-1) * -weights[:, :, 0]).sum(-1).index_add(1, slots, own.log())
+
+    def _within(self, inside: Tensor, beyond: Tensor) -> Tensor:
+        """The integral over a wait up to the last edge, and a further one past it."""
+        waits, weights = self._rule(inside, beyond)
+        rates = self.hazard(waits.flatten(2)).unflatten(2, waits.shape[2:])
+        return (rates * weights[..., None]).sum(-2)
+
+    def _rule(self, inside: Tensor, beyond: Tensor) -> tuple[Tensor, Tensor]:
+        """Quadrature waits and weights, (S or 1, K, Q, nodes); the last wait is the end."""
+        base, inside = (self.elapsed + self.edges[1])[..., None], inside[..., None]
+        span = torch.log1p(inside / base)
+        if self.noise is None:
+            nodes, weights = (beside(base, x) for x in _FINE)
+        else:
+            count = _TRAINING_NODES
+            nodes = (torch.arange(count).to(base) + self.noise.uniform(span)) / count
+            weights = base.new_full((count,), 1 / count)
+        waits = base * torch.expm1(span * nodes)
+        weights = weights * span * (base + waits)
+        return torch.cat([waits, inside], -1), torch.cat([weights, beyond[..., None]], -1)
+
+
+class GompertzCurve(SmoothCurve):
+    """The hazard exp(`level` + `slope` time), both (S, K, 1, D), with its exact integral."""
+
+    def __init__(
+        self, level: Tensor, slope: Tensor, elapsed: Tensor, at_risk: Tensor | None, edges: Tensor
+    ) -> None:
+        def rate(time: Tensor) -> Tensor:
+            return torch.exp(level + slope * time[..., None])
+
+        super().__init__(rate, level.shape, elapsed, at_risk, edges)
+        self.slope = slope
+
+    score = Curve.score
+
+    def _within(self, inside: Tensor, beyond: Tensor) -> Tensor:
+        rise = self.slope * inside[..., None]
+        flat = rise.abs() < 1e-4
+        safe = torch.where(flat, 1.0, rise)
+        growth = torch.where(flat, 1 + rise / 2 + rise**2 / 6, torch.expm1(safe) / safe)
+        first = self.masked(self.rate(self.elapsed.minimum(self.edges[-1])))
+        return first * (growth * inside[..., None] + rise.exp() * beyond[..., None])

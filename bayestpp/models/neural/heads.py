@@ -1,0 +1,282 @@
+"""Heads: from an encoded history to the hazards of the next event.
+
+A head ends in a linear layer, `weight` (D, outputs, features) and `bias` (D, outputs). Those are
+the model's sites; anything before them belongs to the network.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import ceil, log
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bayestpp.errors import ModelError
+from bayestpp.models.neural.curves import Curve, GompertzCurve, KnotCurve, SmoothCurve
+from bayestpp.models.neural.encoders import ContinuousEncoder, Encoder
+from bayestpp.models.neural.gaps import Gaps
+from bayestpp.models.neural.layers import (
+    Layout,
+    Noise,
+    Weights,
+    check_counts,
+    linear,
+    linear_layout,
+    tanh,
+)
+from bayestpp.models.neural.tokens import beside
+
+
+@dataclass(frozen=True)
+class Given:
+    """All that a head's curve depends on, for S draws and K histories.
+
+    `summary` is (S or 1, K, F); see `Curve` for `elapsed` and `at_risk`.
+    """
+
+    summary: Tensor
+    weight: Tensor
+    bias: Tensor
+    elapsed: Tensor
+    at_risk: Tensor | None
+    noise: Noise | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(ABC):
+    """`features` is the width of the last layer's input. `bind` sets the other fields.
+
+    With `weight` and `bias` at 0, a head gives the training data's overall rates.
+    """
+
+    features: int = 16
+    log_rates: tuple[float, ...] = field(default=(0.0,), repr=False)
+    edges: tuple[float, ...] = field(default=(0.0, 0.1, 0.25, 0.6, 1.5, 3.5, 8.0), repr=False)
+
+    def __post_init__(self) -> None:
+        check_counts(self, "features")
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers describe one type's curve."""
+
+    @abstractmethod
+    def curve(self, given: Given) -> Curve:
+        """The law of the next event."""
+
+    def cost(self, D: int) -> int:
+        """About how many numbers a curve needs for one draw, history and wait."""
+        return D * self.outputs + self.features
+
+    def learn(self, gaps: Gaps) -> Self:
+        """This head, set for the training data's gaps."""
+        last = gaps.quantile(0.999)
+        first = min(gaps.quantile(0.1), last / 2)
+        edges = np.geomspace(first, last, 1 + ceil(log(last / first) / 0.9))
+        return replace(self, log_rates=_floats(gaps.log_rates), edges=(0.0, *_floats(edges)))
+
+    def layout(self, encoder: Encoder) -> Layout:
+        """The weights that `summarise` uses."""
+        return linear_layout("summary", encoder.output_size, self.features)
+
+    def summarise(self, weights: Weights, encoder: Encoder, output: Tensor) -> Tensor:
+        """What `curve` needs to know of each history, (..., F)."""
+        return tanh(linear(weights, "summary", encoder.read(output)))
+
+    def coefficients(self, given: Given, basis: np.ndarray, centre: np.ndarray) -> Tensor:
+        """`centre` (D, J) plus the last layer's outputs on `basis` (outputs, J), (S, K, D, J)."""
+        mixing = beside(given.summary, basis)
+        weight = (given.weight.mT @ mixing).transpose(1, 2).flatten(2)
+        bias = given.bias @ mixing + beside(mixing, centre)
+        summary = given.summary.expand(len(weight), -1, -1)
+        return torch.baddbmm(bias.flatten(1)[:, None], summary, weight).unflatten(2, bias.shape[1:])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplineHead(Head):
+    """Each type's hazard is a linear spline in the time since the last event.
+
+    Its log heights at up to `knots` knots are a cosine series whose higher terms are damped, so
+    the prior favours smooth hazards. By default there are 5 to 20, as the data allow.
+    """
+
+    knots: int | None = None
+    profile: tuple[float, ...] = field(default=(0.0,), repr=False)
+    joined: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_counts(self, "features", *(["knots"] if self.knots is not None else []))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.edges)
+
+    def learn(self, gaps: Gaps) -> Self:
+        edges, targets = gaps.knots(self.knots), gaps.targets
+        elapsed = torch.tensor(np.nan_to_num(targets.elapsed))[None, :, None]
+        curve = KnotCurve(elapsed[..., None], elapsed, None, beside(elapsed, edges), self.joined)
+        length = torch.tensor(targets.length)[None, :, None]
+        counts = curve.basis(length)[0, targets.slots, 0].sum(0).numpy()
+        expected = (
+            targets.at_risk @ np.exp(gaps.log_rates) @ curve.exposure(length)[0, :, 0].numpy()
+        )
+        profile = _floats(np.log((counts + 0.5) / (expected + 0.5)))
+        return replace(self, log_rates=_floats(gaps.log_rates), edges=edges, profile=profile)
+
+    def curve(self, given: Given) -> Curve:
+        heights = self.coefficients(given, *self._series).exp2()
+        edges = beside(heights, self.edges)
+        return KnotCurve(heights, given.elapsed, given.at_risk, edges, self.joined)
+
+    @cached_property
+    def _series(self) -> tuple[np.ndarray, np.ndarray]:
+        term = np.arange(self.outputs)[:, None]
+        basis = np.cos(np.pi * term * (term.T + 0.5) / self.outputs) * 2 / (1 + term)
+        return basis / log(2), np.add.outer(self.log_rates, self.profile) / log(2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepsHead(SplineHead):
+    """As `SplineHead`, but the hazard is constant between knots."""
+
+    joined: ClassVar[bool] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConstantHead(StepsHead):
+    """Each type's hazard is constant until the next event."""
+
+    knots: int | None = field(default=1, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogLinearHead(Head):
+    """hazard = exp(a + b t), as in RMTPP (Du et al. 2016)."""
+
+    outputs = 2
+
+    def curve(self, given: Given) -> Curve:
+        last, centre = self.edges[-1], np.outer(self.log_rates, [1.0, 0.0])
+        basis = np.diag([2.0, min(8.0 / last, 1.0)])
+        level, slope = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
+        slope = slope.clamp(-60.0 / last, 30.0 / last)  # keeps every hazard in range
+        return GompertzCurve(level, slope, given.elapsed, given.at_risk, beside(level, self.edges))
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuadratureHead(Head):
+    """hazard = softplus(drive(t)), which has no closed integral."""
+
+    @abstractmethod
+    def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
+        """The function from times (S or 1, K, Q) to softplus's arguments, (S, K, Q, D)."""
+
+    def cost(self, D: int) -> int:
+        return 16 * (D + self.features)
+
+    def curve(self, given: Given) -> Curve:
+        drive, shape = self.drive(given), (len(given.weight), given.summary.shape[1])
+        return SmoothCurve(
+            lambda time: functional.softplus(drive(time), threshold=40.0),
+            shape,
+            given.elapsed,
+            given.at_risk,
+            beside(given.summary, self.edges),
+            given.noise,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftplusLinearHead(QuadratureHead):
+    """hazard = softplus(a + b t), as in the Transformer Hawkes process (Zuo et al. 2020)."""
+
+    outputs = 2
+
+    def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
+        basis, centre = np.diag([2.0, 8.0 / self.edges[-1]]), np.outer(self.log_rates, [1.0, 0.0])
+        level, slope = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
+        return lambda time: torch.addcmul(level, slope, time[..., None])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftplusDecayHead(QuadratureHead):
+    """hazard = softplus(a + b exp(-c t)), as in self-attentive Hawkes (Zhang et al. 2020)."""
+
+    outputs = 3
+
+    def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
+        basis, centre = np.diag([2.0, 2.0, 1.0]), np.outer(self.log_rates, [1.0, 0.0, 0.0])
+        level, jump, speed = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
+        decay = -(speed - log(self.edges[1]) / 2).clamp(max=log(20 / self.edges[1])).exp()
+        return lambda time: torch.addcmul(level, jump, torch.exp(decay * time[..., None]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MLPHead(QuadratureHead):
+    """hazard = softplus of a linear function of tanh units, which read the history and log t."""
+
+    outputs = 1
+
+    def layout(self, encoder: Encoder) -> Layout:
+        layout = linear_layout("summary", encoder.output_size, 2 * self.features)
+        return layout | {"summary_bias": ((2 * self.features,), 1.0)}
+
+    def summarise(self, weights: Weights, encoder: Encoder, output: Tensor) -> Tensor:
+        return linear(weights, "summary", encoder.read(output))
+
+    def units(self, summary: Tensor, time: Tensor) -> Tensor:
+        """The last layer's inputs, (S or 1, K, Q, features)."""
+        level, slope = summary.chunk(2, -1)
+        return tanh(torch.addcmul(level, slope, torch.log(time + self.edges[1])))
+
+    def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
+        weight = 2 * given.weight[:, :, 0].mT
+        bias = 2 * given.bias.mT + beside(weight, self.log_rates)
+
+        def drive(time: Tensor) -> Tensor:
+            units = self.units(given.summary[:, :, None], time[..., None])
+            flat = units.flatten(1, 2).expand(len(weight), -1, -1)
+            return torch.baddbmm(bias, flat, weight).unflatten(1, units.shape[1:3])
+
+        return drive
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellHead(MLPHead):
+    """hazard = softplus of a linear function of a `ContinuousEncoder`'s decaying hidden state.
+
+    This is the neural Hawkes process (Mei and Eisner 2017). `features` is the encoder's `hidden`.
+    """
+
+    def layout(self, encoder: Encoder) -> Layout:
+        if not isinstance(encoder, ContinuousEncoder):
+            raise ModelError('The "cell" head reads decaying cells: use encoder="continuous".')
+        return {}
+
+    def summarise(self, weights: Weights, encoder: Encoder, output: Tensor) -> Tensor:
+        return output
+
+    def units(self, summary: Tensor, time: Tensor) -> Tensor:
+        return 3 * ContinuousEncoder.later(summary, time)
+
+
+def _floats(values: np.ndarray) -> tuple[float, ...]:
+    return tuple(values.tolist())
+
+
+HEADS: dict[str, type[Head]] = {
+    "constant": ConstantHead,
+    "log_linear": LogLinearHead,
+    "steps": StepsHead,
+    "spline": SplineHead,
+    "softplus_linear": SoftplusLinearHead,
+    "softplus_decay": SoftplusDecayHead,
+    "mlp": MLPHead,
+    "cell": CellHead,
+}

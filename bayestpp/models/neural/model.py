@@ -1,0 +1,286 @@
+"""Neural and intensity-free point processes."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
+from zlib import crc32
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from bayestpp.data.windows import Cuts, Groups, Windows
+from bayestpp.errors import ModelError
+from bayestpp.models.base import Model
+from bayestpp.models.neural.encoders import ENCODERS, Encoder
+from bayestpp.models.neural.gaps import Gaps
+from bayestpp.models.neural.heads import HEADS, CellHead, Head
+from bayestpp.models.neural.law import Histories, NeuralLaw, score
+from bayestpp.models.neural.layers import check_counts, initial, unpack
+from bayestpp.models.neural.mixture import MixtureHead
+from bayestpp.models.neural.network import Network
+from bayestpp.models.neural.tokens import Rows, Tokens, beside
+from bayestpp.models.priors import number
+from bayestpp.models.sites import Site
+from bayestpp.process.draws import Parameters, blocks
+from bayestpp.process.law import Law
+
+_MOST_GAPS = 200_000  # that `bind` looks at
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Neural(Model):
+    """An encoder reads the history, and a head turns that into each type's hazard.
+
+    The head's last layer, `weight` and `bias`, has priors and a posterior. The network before it
+    is trained to a point, `members` times over, and the site `member` says to which of those a
+    draw belongs.
+
+    Parameters
+    ----------
+    encoder
+        "gru", "transformer", "continuous", or an encoder object such as `GRUEncoder(hidden=64)`.
+    head
+        With exact integrals: "constant", "log_linear", "steps" or "spline". By quadrature:
+        "softplus_linear", "softplus_decay", "mlp" or "cell". Or a head object.
+    members
+        How many networks `fit` trains and pools.
+    dropout, weight_decay, learning_rate, batch_size
+        For training. A batch holds `batch_size` rows of at most 64 event times.
+    device
+        Where training and forecasts run, such as "cuda". Results are on the CPU.
+    weights
+        The trained networks, one a row; `fit` sets them. See `Model` for the other keywords.
+
+    Examples
+    --------
+    >>> import bayestpp as tpp
+    >>> data = tpp.Poisson().at(mu=[1.0, 3.0]).sample(num_steps=200, seed=0)
+    >>> posterior = tpp.fit(Neural(members=2), data, steps=10, seed=0)  # doctest: +SKIP
+    """
+
+    _: KW_ONLY
+    encoder: Any = "gru"
+    head: Any = "spline"
+    members: int = 5
+    dropout: float = field(default=0.1, repr=False)
+    weight_decay: float = field(default=0.1, repr=False)
+    learning_rate: float = field(default=0.01, repr=False)
+    batch_size: int = field(default=64, repr=False)
+    device: str | torch.device = field(default="cpu", repr=False)
+    scaling: tuple[float, float, float] = field(default=(0.01, -0.5, 1.2), repr=False)
+    weights: Tensor | None = field(default=None, repr=False)
+
+    default_method: ClassVar[str] = "svi"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        encoder = _part("encoder", self.encoder, Encoder, ENCODERS)
+        head = _part("head", self.head, Head, HEADS)
+        if isinstance(head, CellHead):
+            head = replace(head, features=encoder.hidden)
+        head.layout(encoder)  # refuses a pair that does not fit
+        self._set(encoder=encoder, head=head, device=_device(self.device))
+        check_counts(self, "members", "batch_size")
+        if not (0 <= self.dropout < 1 and self.weight_decay >= 0 and self.learning_rate > 0):
+            raise ModelError(
+                "dropout must lie in [0, 1), weight_decay may not be negative, and learning_rate "
+                f"must be positive; got {self.dropout}, {self.weight_decay}, {self.learning_rate}."
+            )
+
+    def sites(self) -> dict[str, Site]:
+        dims, zero = {"type": self.num_types, "output": self.head.outputs}, number(0.0)
+        features, mask = self.head.features, self.target_mask()[:, None]
+        weight, bias = dist.Normal(zero, number(features**-0.5)), dist.Normal(zero, number(1.0))
+        members = constraints.integer_interval(
+            0, 0 if self.weights is None else len(self.weights) - 1
+        )
+        return {
+            "weight": Site(
+                dims | {"feature": features}, weight, constraints.real, mask=mask[..., None]
+            ),
+            "bias": Site(dims, bias, constraints.real, mask=mask),
+            "member": Site({}, dist.Delta(zero), members, derive=lambda _: zero),
+        }
+
+    def learn(self, windows: Windows) -> dict[str, Any]:
+        scale = windows.mean_gap if self._unset("time_scale") else self.time_scale
+        tokens, count = Tokens(windows, scale, np.empty((len(windows), 0))), len(windows.intervals)
+        chosen = np.random.default_rng(0).permutation(count)[:_MOST_GAPS]
+        gaps = Gaps(tokens.targets(np.sort(chosen)))
+        floor = gaps.quantile(0.01) / 2
+        logs = np.log(gaps.positive + floor)
+        scaling = (floor, float(logs.mean()), max(float(logs.std()), 0.1))
+        return {"head": self.head.learn(gaps), "scaling": scaling}
+
+    @property
+    def law_size(self) -> int:
+        return self.head.cost(self.num_types)
+
+    def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
+        tokens, network = self.tokens(windows), self.network
+        steps, elapsed = tokens.locate(cuts)
+        member = parameters["member"].numpy(force=True).astype(int)
+        used = [(self.encode(windows, m), np.flatnonzero(member == m)) for m in np.unique(member)]
+
+        def states() -> list[Tensor]:
+            return [
+                network.states(x.weights, tokens, x.rows, x.before, steps).repeat(1, len(draws), 1)
+                for x, draws in used
+            ]
+
+        networks = [(x.weights, draws) for x, draws in used]
+        summary, covariates = (
+            self._summary(windows, member, steps),
+            tokens.covariates[cuts.sequence],
+        )
+        histories = Histories(network, networks, states, summary, elapsed[None], covariates)
+        return NeuralLaw(histories, parameters, windows.at_risk(cuts)[None], self.time_scale)
+
+    def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
+        tokens, S = self.tokens(windows), len(parameters["member"])
+        live = parameters.get("network")  # the weights that the user's own SVI is training
+        if live is not None:
+            weights = unpack(self.network.layout, live.to(self.usable_device))
+            summaries = self.network.sweep(weights, tokens, Rows(tokens))[0]
+        member = np.zeros(S, dtype=int)
+        if self.weights is not None and len(self.weights) > 1:
+            member = parameters["member"].numpy(force=True).astype(int)
+        useful = tokens.informative[tokens.informative >= 0]
+        total = torch.zeros(S, groups.count, dtype=torch.float64)
+        for part in blocks(len(useful), S * self.law_size) if len(useful) else ():
+            targets, steps = tokens.targets(useful[part]), tokens.interval_steps[useful[part]]
+            if live is None:
+                summary = self._summary(windows, member, steps)
+            else:
+                summary = summaries[beside(summaries, steps)][None]
+            units = np.bincount(targets.slots, minlength=len(steps)) * np.log(self.time_scale)
+            values = score(self.head, summary, parameters, targets).cpu() - torch.tensor(units)
+            total = total.index_add(1, torch.tensor(groups.index[useful[part]]), values)
+        return total
+
+    def factors(self, parameters: Parameters, windows: Windows) -> dict[str, Tensor]:
+        """Untrained, the network is a `pyro.param`; trained, it is the first member's."""
+        if self.weights is None:
+            return super().factors(parameters | {"network": self._param()}, windows)
+        first = self if len(self.weights) == 1 else self._first
+        return Model.factors(first, parameters, windows)
+
+    def complete(self, latent: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return super().complete(latent) | {k: number(x) for k, x in latent.items() if k == "member"}
+
+    def with_stored_params(self) -> Self:
+        return self if self.weights is not None else replace(self, weights=self._current()[None])
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(self.encoder, self.head, self.num_types, 0, self.scaling)
+
+    @cached_property
+    def usable_device(self) -> torch.device:
+        """`device`, or the CPU on a machine that lacks it, so that any saved fit can be used."""
+        device, found = torch.device(self.device), torch.accelerator.current_accelerator(True)
+        present = found is not None and found.type == device.type
+        if present and (device.index or 0) < torch.accelerator.device_count():
+            return device
+        return torch.device("cpu")
+
+    def tokens(self, windows: Windows) -> Tokens:
+        """`windows` as the network reads them."""
+        return windows.cached(
+            ("tokens", self.time_scale),
+            lambda: Tokens(windows, self.time_scale, np.empty((len(windows), 0))),
+        )
+
+    def encode(self, windows: Windows, member: int) -> "Encoding":
+        """One network's reading of `windows`, in float64. It is kept as long as both last."""
+        if self.weights is None and not torch.equal(self._current(), self._snapshot.weights[0]):
+            del vars(self)["_snapshot"]
+        if self.weights is None:
+            return self._snapshot.encode(windows, member)
+        known = windows.cached("encodings", WeakKeyDictionary).setdefault(self, {})
+        if member not in known:
+            flat = self.weights[member].detach().to(self.usable_device, torch.float64)
+            weights, tokens = unpack(self.network.layout, flat), self.tokens(windows)
+            rows = Rows(tokens)
+            known[member] = Encoding(weights, rows, *self.network.sweep(weights, tokens, rows))
+        return known[member]
+
+    def _summary(self, windows: Windows, member: np.ndarray, steps: np.ndarray) -> Tensor:
+        """The summaries of these steps under each draw's network, (S or 1, K, F)."""
+        used, index = np.unique(member, return_inverse=True)
+        each = [self.encode(windows, m).summaries for m in used]
+        summary = torch.stack([x[beside(x, steps)] for x in each])
+        return summary if len(used) == 1 else summary[beside(summary, index)]
+
+    @cached_property
+    def _first(self) -> Self:
+        assert self.weights is not None
+        return replace(self, weights=self.weights[:1])
+
+    @cached_property
+    def _snapshot(self) -> Any:
+        return self.with_stored_params()
+
+    @cached_property
+    def _start(self) -> tuple[str, Tensor]:
+        """The untrained network's name in Pyro's store, which tells it from others, and weights."""
+        shapes = self.network.layout
+        identity = repr((shapes, self.encoder, self.head, self.scaling, self.time_scale))
+        return f"network_{crc32(identity.encode()):08x}", initial(shapes, np.random.default_rng(0))
+
+    def _param(self) -> Tensor:
+        return pyro.param(self._start[0], self._start[1].clone).double()
+
+    def _current(self) -> Tensor:
+        """The untrained network's weights, as far as the user's own SVI has brought them."""
+        (name, start), store = self._start, pyro.get_param_store()
+        return store[name].detach().clone() if name in store else start
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IntensityFree(Neural):
+    """An encoder reads the history, and gives p(d) and a log-normal mixture for p(t | d).
+
+    This is the model of Shchur et al. (2020), with a mixture for each type. Types that are not at
+    risk are dropped by renormalising p(d). `head=MixtureHead(components=...)` sets the mixtures'
+    size; see `Neural` for the other keywords.
+    """
+
+    _: KW_ONLY
+    head: Any = field(default_factory=MixtureHead)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.head, MixtureHead):
+            raise ModelError(
+                f"head must be a MixtureHead, not {self.head!r}. Use Neural for others."
+            )
+        super().__post_init__()
+
+
+class Encoding:
+    """A network's weights, its summary of every step, and its state before every row."""
+
+    def __init__(self, weights: Any, rows: Rows, summaries: Tensor, before: Tensor) -> None:
+        self.weights, self.rows, self.summaries, self.before = weights, rows, summaries, before
+
+
+def _part(name: str, given: Any, kind: type, table: Mapping[str, Any]) -> Any:
+    if isinstance(given, kind):
+        return given
+    key = given.strip().lower().replace("-", "_") if isinstance(given, str) else None
+    if key not in table:
+        raise ModelError(f"{name} must be one of {list(table)} or such an object, not {given!r}.")
+    return table[key]()
+
+
+def _device(given: Any) -> str:
+    try:
+        return str(torch.device(given))
+    except (RuntimeError, TypeError) as error:
+        raise ModelError(f'device must be like "cpu" or "cuda:0", not {given!r}.') from error
