@@ -123,6 +123,8 @@ class EventDataset:
         Sequence b holds events `offsets[b]:offsets[b + 1]`.
     T_obs, T_start : ndarray
         (B,); `T_start` is NaN where there is none.
+    T_entry : ndarray
+        The `T_start` that `window` replaced, or NaN, (B,). Silence since then is history too.
     covariates : DataFrame or None
         One row per sequence.
     labels, ids, origins : ndarray
@@ -133,7 +135,7 @@ class EventDataset:
 
     default_token_roles: ClassVar[TokenRoles] = TokenRoles()
     _PER_EVENT = ("times", "types", "magnitudes")
-    _PER_SEQUENCE = ("T_obs", "T_start", "labels", "ids", "origins", "capped")
+    _PER_SEQUENCE = ("T_obs", "T_start", "T_entry", "labels", "ids", "origins", "capped")
     _SHARED = ("D", "token_roles", "type_names", "clock")
 
     def __init__(
@@ -176,6 +178,7 @@ class EventDataset:
         offsets: Any,
         T_obs: Any,
         T_start: Any = np.nan,
+        T_entry: Any = np.nan,
         magnitudes: Any = None,
         covariates: "pd.DataFrame | None" = None,
         labels: Any = None,
@@ -199,6 +202,7 @@ class EventDataset:
         self.magnitudes = _frozen(magnitudes)
         self.T_obs = _frozen(np.full(B, T_obs, dtype=np.float64))
         self.T_start = _frozen(np.full(B, T_start, dtype=np.float64))
+        self.T_entry = _frozen(np.full(B, T_entry, dtype=np.float64))
         origins = self.clock.origin or 0.0 if origins is None else origins
         self.origins = _frozen(np.full(B, origins, dtype=np.float64))
         self.capped = _frozen(np.full(B, capped, dtype=bool))
@@ -235,7 +239,8 @@ class EventDataset:
         fields = self._events(kept)
         fields["offsets"] = np.append(0, np.cumsum(kept))[self.offsets]
         T_start = np.minimum(self.T_start if start is None else start, T_obs)
-        return self.replace(**fields, T_obs=T_obs, T_start=T_start)
+        T_entry = self.T_entry if start is None else np.fmin(self.T_entry, self.T_start)
+        return self.replace(**fields, T_obs=T_obs, T_start=T_start, T_entry=T_entry)
 
     @cached_property
     def sequence_index(self) -> np.ndarray:
@@ -371,7 +376,7 @@ def _inherited(sequences: list[MVEventData]) -> dict[str, Any]:
     if len(sources) < len(sequences):
         fields["D"] = None
     else:
-        for name in ("origins", "capped", *(["ids"] if len(parents) == 1 else [])):
+        for name in ("origins", "capped", "T_entry", *(["ids"] if len(parents) == 1 else [])):
             fields[name] = [getattr(parent, name)[b] for parent, b in sources]
     return fields
 

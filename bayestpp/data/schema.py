@@ -57,6 +57,6 @@ class Schema:
         clock = replace(data.clock, unit=self.clock.unit)
         if data.clock.unit is None:
             return {"clock": clock}
-        names = ["times", "T_obs", "T_start", *([] if clock.dated else ["origins"])]
+        names = ["times", "T_obs", "T_start", "T_entry", *([] if clock.dated else ["origins"])]
         ratio = data.clock.seconds / clock.seconds
         return {name: getattr(data, name) * ratio for name in names} | {"clock": clock}
