@@ -120,6 +120,7 @@ def finish(model: Model, data: Any, method: str, result: Result) -> Posterior:
     model = result.model or model
     latent = {name: x.detach().flatten(0, 1) for name, x in result.latent.items()}
     values = model.complete(latent)
+    values = values if result.aligned else model.align(values)
     notes = [*getattr(model, "notes", lambda _: ())(model.windows(data)), *result.notes]
     posterior = Posterior(
         model,

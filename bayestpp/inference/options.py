@@ -74,6 +74,8 @@ class Result:
         Sentences with a remedy; they are raised as a `ConvergenceWarning`.
     trace
         The optimiser's record, such as "loss" by step.
+    aligned
+        Whether to keep hidden states in the order that they have, and skip `model.align`.
     """
 
     latent: Mapping[str, Tensor]
@@ -82,3 +84,4 @@ class Result:
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
     trace: Mapping[str, np.ndarray] = field(default_factory=dict)
+    aligned: bool = False

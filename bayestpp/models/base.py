@@ -121,6 +121,10 @@ class Model(ABC):
         """This model, holding any `pyro.param` values that the user's own SVI trained for it."""
         return self
 
+    def align(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Draws of every site, with interchangeable parts, such as hidden states, in one order."""
+        return values
+
     @property
     def law_size(self) -> int:
         """About how many numbers `law` needs for one draw, cut and wait."""
