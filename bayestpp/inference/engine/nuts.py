@@ -63,6 +63,7 @@ def sample_nuts(
         target_accept=target_accept or 0.8,
         seed=seed,
         progress=progress,
+        gentle=easy,
     )
     z, stats = _run(gaussian, settings)
     mixed = _mixed(z)
@@ -71,6 +72,7 @@ def sample_nuts(
             settings,
             warmup=warmup or _RETRY_WARMUP,
             target_accept=max(0.95, (1 + settings.target_accept) / 2),
+            gentle=False,
             low_rank=not mixed and target.size <= DENSE,
         )
         z, stats = _run(gaussian, settings)

@@ -2,17 +2,20 @@
 
 import ctypes
 import inspect
+import sys
 import threading
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from bayestpp.inference.engine.target import Density
 
+_IMPORTING = threading.Lock()
 _STATS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -25,7 +28,11 @@ _STATS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """How to run the chains."""
+    """How to run the chains.
+
+    `gentle` tunes the step size by Adam, which settles on `target_accept` in a short warm-up but
+    cannot travel far. Dual averaging travels fast, and ends with steps shorter than need be.
+    """
 
     draws: int
     warmup: int
@@ -34,6 +41,7 @@ class Settings:
     target_accept: float
     seed: int
     progress: bool
+    gentle: bool = False
     low_rank: bool = False
 
 
@@ -44,10 +52,8 @@ def run_chains(
     settings: Settings,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Draws, (chain, draw, size), and statistics under ArviZ's names, (chain, draw)."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # ArviZ announces its next version
-        import nutpie
-        from nutpie.compiled_pyfunc import from_pyfunc
+    nutpie = _import_nutpie()
+    from nutpie.compiled_pyfunc import from_pyfunc
     from tqdm.auto import tqdm
 
     monitor = _Monitor(settings.warmup + settings.draws)
@@ -71,6 +77,7 @@ def run_chains(
             cores=settings.cores,
             seed=settings.seed,
             target_accept=settings.target_accept,
+            step_size_adapt_method="adam" if settings.gentle else "dual_average",
             progress_bar=False,
             return_raw_trace=True,
             blocking=False,  # a blocking call swallows Ctrl-C
@@ -82,6 +89,33 @@ def run_chains(
         name: np.stack([_column(chain, column)[settings.warmup :] for chain in stats])
         for name, column in _STATS.items()
     }
+
+
+def _import_nutpie() -> Any:
+    """nutpie imports ArviZ, which takes longer than most fits and which raw traces do not need.
+
+    It is handed a stand-in that imports the real module when first used.
+    """
+    with _IMPORTING:
+        if "nutpie" in sys.modules or "arviz" in sys.modules:
+            return import_module("nutpie")
+        stand_in = ModuleType("arviz")
+
+        def withdraw() -> None:
+            if sys.modules.get("arviz") is stand_in:
+                del sys.modules["arviz"]
+
+        def forward(name: str) -> Any:
+            withdraw()
+            return getattr(import_module("arviz"), name)
+
+        vars(stand_in).update(__getattr__=forward, InferenceData=object)  # for its annotations
+        sys.modules["arviz"] = stand_in
+        try:
+            return import_module("nutpie")
+        finally:
+            withdraw()
+            del vars(stand_in)["InferenceData"]
 
 
 def _low_rank(sample: Any) -> dict[str, Any]:
