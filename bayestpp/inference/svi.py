@@ -23,11 +23,12 @@ from bayestpp.inference.options import Options, Result
 FULL_RANK = 64
 """Coordinates up to which SVI fits correlations; more keep those of the curvature at the mode."""
 MAX_PARETO_K = 0.7
-MAX_MISFIT = 0.5
+MAX_MISFIT = 1.0
+"""Of a guide whose Pareto k is within bounds; half of it otherwise."""
 
 _STEPS = 600
 _ROUND = 12  # steps; the guide is averaged over all but the first third
-_ADAM = {"lr": 0.3, "eps": 0.7, "betas": (0.3, 0.7)}  # small gradients take half a Newton step
+_ADAM = {"lr": 0.5, "eps": 1.2, "betas": (0.3, 0.7)}  # small gradients take half a Newton step
 
 Batch = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Points (K, size) to log densities (K,) and their gradients (K, size)."""
@@ -85,8 +86,10 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
             length = min(_ROUND, steps - len(losses))
             step, more = _round(guide.whiten(density), size, pairs, length, options.seed(), bar)
             before, guide, losses = guide, guide.then(step), losses + more
-            change = _distance(before, guide) if length == _ROUND else inf
-            pairs = min(2 * pairs, most) if change < 1 else pairs
+            moves = _moves(before, guide)
+            change = max(sqrt((moves**2).mean()), moves.max() / 10) if length == _ROUND else inf
+            if moves.max() < 1:  # it is no longer travelling, so what remains may be noise
+                pairs = min(2 * pairs, most)
     checks = int(np.clip(1e9 / cost, 100, 1000 if target.compiled else 200))
     note, problems = _check(guide.whiten(density), size, checks, options.rng)
     if change > tolerance:
@@ -96,6 +99,8 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     points = guide.at(options.rng.standard_normal((1, options.draws, size)))
     latent = {name: torch.from_numpy(x) for name, x in target.values(points, start.widths).items()}
     notes = (*target.notes, f"SVI took {len(losses)} steps. {note}")
+    if start.rivals:
+        notes += ("The posterior has another mode of similar weight, which the guide leaves out.",)
     if guide.factor.ndim == 1:
         notes += (f"With {size:,} parameters it ignores correlations, which narrows intervals.",)
     return Result(latent, notes=notes, problems=problems, trace={"loss": np.array(losses)})
@@ -156,10 +161,9 @@ def _round(
     return Gaussian(np.mean(means, 0), np.mean(factors, 0)), losses
 
 
-def _distance(old: Gaussian, new: Gaussian) -> float:
+def _moves(old: Gaussian, new: Gaussian) -> np.ndarray:
     """How far means moved, in standard deviations, and how far those changed, as a fraction."""
-    moves = np.abs([(new.mean - old.mean) / new.sd, np.log(new.sd / old.sd)])
-    return max(sqrt((moves**2).mean()), moves.max() / 10)
+    return np.abs([(new.mean - old.mean) / new.sd, np.log(new.sd / old.sd)])
 
 
 def _check(
@@ -168,7 +172,7 @@ def _check(
     """Judge a standard normal as an approximation of `density`: a note, and any problem.
 
     Pareto k (Yao et al. 2018) judges all coordinates jointly, and grows with their number however
-    well each is fitted. So it counts only together with the misfit: the mean squared gap between
+    well each is fitted. So it only tightens the bound on the misfit: the mean squared gap between
     the two log densities' slopes, along one of the worst coordinates.
     """
     z = rng.standard_normal((count, size))
@@ -177,10 +181,10 @@ def _check(
     gaps = np.nan_to_num(slopes + z, nan=1e6).clip(-1e6, 1e6) ** 2
     misfit = np.quantile(gaps.mean(0), 0.95, method="higher")
     note = f"The guide's Pareto k is {k:.2f} and its misfit {misfit:.2f}."
-    if k <= MAX_PARETO_K or misfit <= MAX_MISFIT:
+    if misfit <= (MAX_MISFIT if k <= MAX_PARETO_K else MAX_MISFIT / 2):
         return note, ()
     return note, (
-        f"The variational approximation is poor (Pareto k {k:.2f}, over {MAX_PARETO_K}), so its "
+        f"The variational approximation is poor (Pareto k {k:.2f}, misfit {misfit:.2f}), so its "
         'intervals and bands may have the wrong width. Use method="nuts".',
     )
 
