@@ -93,7 +93,7 @@ class Site:
                 f"indexed by {list(self.dims)}."
             )
         # A sampler's trial values need a likelihood, even a NaN, rather than an error.
-        used = value if self.kept is None else value[..., self.kept]
+        used = value if self.kept is None or self.support.event_dim else value[..., self.kept]
         if not value.requires_grad and not (
             value.isfinite().all() and self.support.check(used).all()
         ):
