@@ -8,11 +8,20 @@ MAX_TYPES = 1_000
 MAX_COVARIATES = 1_000
 """Covariates in one model, counting each level of a category."""
 
+MAX_STATES = 100
+"""Hidden states in one model."""
+
+MAX_STEPS = 100_000_000
+"""Steps, missing ones included, that the rows of one table of scores may span."""
+
 MAX_VALUES = 500_000_000
 """Numbers in one result, such as draws x sequences x queries x types (4 GB)."""
 
 MAX_SIMULATED_EVENTS = 200_000_000
 """Events that one simulation holds in memory, over all its paths."""
+
+MAX_PAIRS = 20_000_000
+"""Pairs of events that a kernel with no linear-time scan, such as a user's own, is summed over."""
 
 MAX_TABLE_BYTES = 1_000_000_000
 """Bytes in one table file, after decompression."""

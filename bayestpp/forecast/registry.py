@@ -3,13 +3,18 @@
 from typing import Any
 
 from bayestpp.forecast.forecast import Forecast
+from bayestpp.forecast.hidden import HiddenForecast, StepForecast
 from bayestpp.forecast.magnitudes import MagnitudeForecast
 from bayestpp.models.base import Model
 from bayestpp.models.etas import ETAS
+from bayestpp.models.hidden.gated import GatedHMM
+from bayestpp.models.hidden.states import HiddenStates
 from bayestpp.process.process import Process
 
 FORECASTS: dict[type[Model], type[Forecast]] = {
     Model: Forecast,
+    HiddenStates: HiddenForecast,
+    GatedHMM: StepForecast,
     ETAS: MagnitudeForecast,
 }
 

@@ -9,9 +9,11 @@ import torch
 from bayestpp.errors import ModelError
 from bayestpp.inference import engine, neural
 from bayestpp.inference.arviz import import_arviz
+from bayestpp.inference.baum_welch import fit_baum_welch, pseudo_counts
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.svi import fit_guide
 from bayestpp.models.base import Model
+from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.neural.model import Neural
 
 Method = Callable[[Model, Any, Options], Result]
@@ -71,10 +73,18 @@ def fit_map(model: Model, data: Any, options: Options) -> Result:
     )
 
 
+def fit_gated_map(model: Any, data: Any, options: Options) -> Result:
+    """Baum-Welch where the priors are conjugate, and otherwise the optimiser."""
+    if (pseudo := pseudo_counts(model)) is None:
+        return fit_map(model, data, options)
+    return fit_baum_welch(model, data, options, pseudo)
+
+
 METHODS: dict[tuple[type[Model], str], Method] = {
     (Model, "nuts"): fit_nuts,
     (Model, "svi"): fit_svi,
     (Model, "map"): fit_map,
+    (GatedHMM, "map"): fit_gated_map,
     (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
     (Neural, "svi"): neural.fit_svi,
     (Neural, "map"): neural.fit_map,

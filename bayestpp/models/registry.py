@@ -8,6 +8,8 @@ from bayestpp.errors import ModelError
 from bayestpp.models.base import Model
 from bayestpp.models.etas import ETAS
 from bayestpp.models.hawkes import Hawkes
+from bayestpp.models.hidden.gated import GatedHMM
+from bayestpp.models.hidden.modulated import MarkovModulated
 from bayestpp.models.neural import presets
 from bayestpp.models.neural.model import IntensityFree, Neural
 from bayestpp.models.poisson import Poisson
@@ -16,6 +18,8 @@ MODELS: dict[str, tuple[Callable[..., Model], str]] = {
     "poisson": (Poisson, "a constant rate for each type"),
     "hawkes": (Hawkes, "self-exciting, with exponential kernels"),
     "etas": (ETAS, "earthquakes and their aftershocks, with magnitudes"),
+    "markov_modulated": (MarkovModulated, "rates that follow a hidden Markov chain"),
+    "gated_hmm": (GatedHMM, "scores at regular steps, whose last hidden state is an outcome"),
     "neural": (Neural, "a recurrent network with a spline hazard"),
     "intensity_free": (IntensityFree, "a recurrent network with log-normal mixtures for waits"),
     "rmtpp": (presets.RMTPP, "a recurrent network with a log-linear hazard"),

@@ -1,0 +1,1 @@
+"""Models with a hidden Markov chain: the gated HMM and the Markov-modulated process."""

@@ -1,0 +1,138 @@
+"""The wait for the next event of a Markov-modulated process: a phase-type law."""
+
+from functools import cached_property
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayestpp import limits
+from bayestpp.process import numerics
+from bayestpp.process.law import Law
+from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.scans.markov_expm import propagate
+from bayestpp.scans.markov_paths import simulate_modulated
+
+_SMALL = 1e-3  # below this, the chance of an event is found directly rather than as 1 - survival
+
+
+def generator(switching: Tensor, exits: Tensor | float = 0.0) -> Tensor:
+    """The rate matrix of a chain that is also stopped at the rates `exits` (..., S)."""
+    return switching - torch.diag_embed(switching.sum(-1) + exits)
+
+
+class ModulatedLaw(Law):
+    """survival(w) = `state` exp(A w) 1, where A is the generator less each state's total rate.
+
+    Parameters
+    ----------
+    state
+        The hidden state's probabilities at each cut, (P, K, S).
+    rates, switching, at_risk
+        (P, S, D); (P, S, S), with a zero diagonal; and (K, D).
+    """
+
+    def __init__(self, state: Tensor, rates: Tensor, switching: Tensor, at_risk: Tensor) -> None:
+        self.state, self.rates, self.switching, self.at_risk = state, rates, switching, at_risk
+        self.shape = (state.shape[0], state.shape[1])
+        self.exits = at_risk @ rates.mT
+        self.generator = generator(switching[:, None], self.exits)
+
+    def silent(self, wait: Tensor) -> Tensor:
+        """The state given no event during a finite `wait`, (P, K, Q, S)."""
+        return propagate(self.state, self.generator, wait)[0]
+
+    def hazard(self, wait: Tensor) -> Tensor:
+        return self._by_type(self.silent(wait))
+
+    def total_hazard(self, wait: Tensor) -> Tensor:
+        return (self.silent(wait) * self.exits[:, :, None]).sum(-1)
+
+    def total(self, wait: Tensor) -> Tensor:
+        endless = wait.isinf()
+        finite = wait.masked_fill(endless, 0.0)
+        total = -propagate(self.state, self.generator, finite)[1]
+        if (small := (total < _SMALL) & ~endless).any():
+            p, k, _ = small.nonzero().T
+            waits = finite.expand_as(total)[small][:, None]
+            ended = _ended(self.state[p, k], self.generator[p, k], self.exits[p, k], waits)
+            total = total.masked_scatter(small, -torch.log1p(-ended.sum(-1).clamp(max=0.5)))
+        never = self._in_the_end[1][..., None]
+        most = torch.where(never > 0, -torch.where(never > 0, never, 1.0).log(), inf)
+        return torch.where(endless | (total > most), most, total)
+
+    def cumulative(self, wait: Tensor) -> Tensor:
+        return numerics.cumulative_by_type(self, wait)
+
+    def mark_cdf(self, wait: Tensor) -> Tensor:
+        endless = wait.isinf()
+        ended = _ended(self.state, self.generator, self.exits, wait.masked_fill(endless, 0.0))
+        spent = ended / torch.where(self.exits > 0, self.exits, 1.0)[:, :, None]
+        return self._by_type(
+            torch.where(endless[..., None], self._in_the_end[0][:, :, None], spent)
+        )
+
+    def mean(self) -> Tensor:
+        spent, never = self._in_the_end
+        return torch.where(never > 0, inf, spent.sum(-1))
+
+    def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
+        arrays = (
+            x.contiguous().numpy(force=True) for x in (self.state, self.rates, self.switching)
+        )
+        rules = (plan.at_risk, plan.horizon, plan.most, plan.terminating, plan.absorbing)
+        lengths, waits, types = simulate_modulated(
+            *arrays, *rules, limits.MAX_SIMULATED_EVENTS, rng
+        )
+        check_room(len(waits))
+        return Paths(lengths, waits, types)
+
+    def _by_type(self, weights: Tensor) -> Tensor:
+        return weights @ self.rates[:, None] * self.at_risk[:, None]
+
+    @cached_property
+    def _in_the_end(self) -> tuple[Tensor, Tensor]:
+        """The mean time in each state that can lead to an event, and the chance that none comes."""
+        live = self.exits > 0
+        for _ in range(live.shape[-1] - 1):
+            live = live | (live.double() @ (self.switching > 0).double().mT > 0)
+        eye = torch.eye(live.shape[-1], dtype=torch.float64)
+        leaving = torch.where(live[..., None], -self.generator, eye)
+        spent = torch.linalg.solve(leaving.mT, self.state)
+        # Rounding must not make a dead end that cannot be reached look possible, or the reverse.
+        reached = self.state > 0
+        for _ in range(live.shape[-1] - 1):
+            reached = reached | (reached.double() @ (self.switching > 0).double() > 0)
+        never = (spent * (reached & ~live)).sum(-1).clamp(0, 1)
+        return spent * live, torch.where((reached & live).any(-1), never, 1.0)
+
+
+def _ended(state: Tensor, rates: Tensor, exits: Tensor, wait: Tensor) -> Tensor:
+    """The chance that the event has come within `wait`, by the state that it came in."""
+    S = state.shape[-1]
+    stopping = torch.cat([rates, torch.diag_embed(exits)], -1)
+    pad = torch.nn.functional.pad
+    return propagate(pad(state, (0, S)), pad(stopping, (0, 0, 0, S)), wait)[0][..., S:]
+
+
+class Passage(Law):
+    """The wait until a chain is first in some states: 0 if it is there, and otherwise `later`."""
+
+    def __init__(self, state: Tensor, switching: Tensor, goal: Tensor) -> None:
+        outside = state * ~goal
+        away = outside.sum(-1, keepdim=True)
+        inner = switching * (~goal[:, None] & ~goal)
+        entering = (switching * goal).sum(-1, keepdim=True)
+        outside = torch.where(away > 0, outside / away, 1 / len(goal))
+        self.later = ModulatedLaw(outside, entering, inner, state.new_ones(state.shape[1], 1))
+        self.at_once, self.shape = -away.clamp(max=1.0).log(), self.later.shape
+
+    def hazard(self, wait: Tensor) -> Tensor:
+        return self.later.hazard(wait)
+
+    def cumulative(self, wait: Tensor) -> Tensor:
+        return (self.at_once + self.later.total(wait))[..., None]
+
+    def invert(self, level: Tensor) -> Tensor:
+        return self.later.invert(torch.where(level > self.at_once, level - self.at_once, 0.0))

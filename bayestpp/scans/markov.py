@@ -1,0 +1,266 @@
+"""The forward-backward scan of a hidden Markov chain, in discrete or continuous time.
+
+Row r moves the chain by the matrix `moves[move[r]]`, then weighs each state by what was seen,
+`exp(log_emit[pattern[r]])`. Rows come in spans, and the scan reports at the end of each.
+
+Going back, it differentiates the sum over spans of `seeds[j] @ alpha_j`, where `alpha_j` is the
+forward vector at the end of span j, divided by its own sum held fixed. A seed of ones at the end
+of a sequence so gives the gradient of its log-likelihood, which is the expected counts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestpp.scans.arithmetic import add_log, decay
+from bayestpp.scans.jit import inline, jit
+
+_UNROLLED_STATES = 4
+_RESCALE = 1e-20  # the forward vector is normalised once its sum falls below this
+_TINY = 1e-120  # a sequence in which a live state falls below this is done in logarithms
+_HUGE = 1e150  # above any live state's backward value, so it holds back only unreachable ones
+
+
+class Spans(NamedTuple):
+    """Span j is the rows `begin[j]:end[j]`; the chain starts anew before one that is `fresh`."""
+
+    begin: np.ndarray
+    end: np.ndarray
+    fresh: np.ndarray
+
+
+class Sweep(NamedTuple):
+    """By span: the log-likelihood, and the state at its end. Then gradients, by input."""
+
+    values: np.ndarray
+    filtered: np.ndarray
+    smoothed: np.ndarray
+    d_initial: np.ndarray
+    d_moves: np.ndarray
+    d_log_emit: np.ndarray
+
+
+def forward_backward(
+    move: np.ndarray,
+    pattern: np.ndarray,
+    spans: Spans,
+    seeds: np.ndarray | None,
+    initial: np.ndarray,
+    moves: np.ndarray,
+    log_moves: np.ndarray,
+    log_emit: np.ndarray,
+) -> Sweep:
+    """Scan every span; with no `seeds` (J, S), go forward only.
+
+    The true matrices are `moves * exp(log_moves)`, (M, S, S) and (M,). A row that no state can
+    produce makes its span's value -inf, and leaves the state as it was predicted.
+    """
+    J, S = len(spans.end), len(initial)
+    gradients = (np.zeros(x.shape) for x in (initial, moves, log_emit))
+    out = Sweep(np.empty(J), np.empty((J, S)), np.empty((J, S)), *gradients)
+    seeds = np.empty((0, S)) if seeds is None else seeds
+    inputs = (move, pattern, *spans, seeds, initial, moves, log_moves, log_emit, *out)
+    # A tuple's length is part of its type, so loops over a few states are compiled unrolled.
+    left = _scaled((0,) * S if S <= _UNROLLED_STATES else np.empty(S), *inputs)
+    if len(left):
+        _in_logarithms(left, *inputs)
+    return out
+
+
+@inline
+def _last_span(fresh: np.ndarray, j: int) -> int:
+    while j + 1 < len(fresh) and not fresh[j + 1]:
+        j += 1
+    return j
+
+
+@inline
+def _exponentiate(log_emit: np.ndarray, S: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each pattern's weights over their largest, and the logarithm of that."""
+    emit, shift = np.empty(log_emit.size), np.empty(len(log_emit))
+    for p in range(len(log_emit)):
+        top = -1e300
+        for s in range(S):
+            top = max(top, log_emit[p, s])
+        shift[p] = top
+        for s in range(S):
+            emit[p * S + s] = top - log_emit[p, s]
+    for i in range(len(emit)):
+        emit[i] = 0.0 if emit[i] == np.inf else decay(300.0 if emit[i] > 300.0 else emit[i])
+    return emit, shift
+
+
+@jit
+def _scaled(
+    width: tuple[int, ...],
+    move: np.ndarray,
+    pattern: np.ndarray,
+    begin: np.ndarray,
+    end: np.ndarray,
+    fresh: np.ndarray,
+    seeds: np.ndarray,
+    initial: np.ndarray,
+    moves: np.ndarray,
+    log_moves: np.ndarray,
+    log_emit: np.ndarray,
+    values: np.ndarray,
+    filtered: np.ndarray,
+    smoothed: np.ndarray,
+    d_initial: np.ndarray,
+    d_moves: np.ndarray,
+    d_log_emit: np.ndarray,
+) -> np.ndarray:
+    """Returns the first span of each sequence that needs more range than a float has."""
+    S, one = np.uint64(len(width)), np.uint64(1)
+    emit, shift = _exponentiate(log_emit, len(width))
+    matrix, d_matrix, counts = moves.ravel(), d_moves.ravel(), d_log_emit.ravel()
+    firsts = np.flatnonzero(fresh)
+    longest = 0
+    for first in firsts:
+        longest = max(longest, end[_last_span(fresh, first)] - begin[first])
+    alpha, inverse = np.empty((longest + 1) * len(width)), np.empty(longest + 1)
+    beta, weighed, left = np.empty(S), np.empty(S), np.zeros(len(firsts), np.bool_)
+    for b, first in enumerate(firsts):
+        last, n, lost = _last_span(fresh, first), np.uint64(0), False
+        inverse[0] = 1.0
+        for s in range(S):
+            alpha[s] = initial[s]
+        for j in range(first, last + 1):
+            total, product = 0.0, 1.0
+            for r in range(np.uint64(begin[j]), np.uint64(end[j])):
+                m, p, mass = np.uint64(move[r]), np.uint64(pattern[r]), 0.0
+                total += shift[p] + log_moves[m]
+                here = n * S
+                for t in range(S):
+                    reach = alpha[here] * matrix[m * S * S + t]
+                    for s in range(one, S):
+                        reach += alpha[here + s] * matrix[(m * S + s) * S + t]
+                    reach *= emit[p * S + t]
+                    alpha[here + S + t] = reach
+                    mass += reach
+                    if reach < _TINY:
+                        lost |= reach > 0.0
+                n += one
+                inverse[n] = 1.0
+                if not mass > _RESCALE:
+                    lost |= not mass > 0.0
+                    total, product = add_log(total, product, mass)
+                    inverse[n] = 1.0 / mass
+                    for s in range(S):
+                        alpha[n * S + s] *= inverse[n]
+            mass = 0.0
+            for s in range(S):
+                mass += alpha[n * S + s]
+            inverse[n] /= mass
+            for s in range(S):
+                alpha[n * S + s] /= mass
+                filtered[j, s] = alpha[n * S + s]
+            values[j] = total + np.log(product * mass)
+        left[b] = lost
+        if lost or not len(seeds):
+            continue
+        beta[:] = 0.0
+        for j in range(last, first - 1, -1):
+            for s in range(S):
+                beta[s] += seeds[j, s]
+                smoothed[j, s] = beta[s] * filtered[j, s]
+            for k in range(np.uint64(end[j] - begin[j])):
+                r = np.uint64(end[j]) - one - k
+                m, p, here = np.uint64(move[r]), np.uint64(pattern[r]), (n - one) * S
+                for t in range(S):
+                    weighed[t] = beta[t] * emit[p * S + t]
+                    counts[p * S + t] += beta[t] * alpha[here + S + t]
+                if inverse[n] != 1.0:
+                    for t in range(S):
+                        weighed[t] = min(max(weighed[t] * inverse[n], -_HUGE), _HUGE)
+                for s in range(S):
+                    row, before = (m * S + s) * S, alpha[here + s]
+                    back = matrix[row] * weighed[0]
+                    for t in range(one, S):
+                        back += matrix[row + t] * weighed[t]
+                    for t in range(S):
+                        d_matrix[row + t] += before * weighed[t]
+                    beta[s] = back
+                n -= one
+        for s in range(S):
+            d_initial[s] += beta[s] * inverse[0]
+    return firsts[left]
+
+
+@inline
+def _log_dot(log_a: np.ndarray, b: np.ndarray) -> float:
+    top, total = -np.inf, 0.0
+    for s in range(len(b)):
+        if b[s] != 0.0:
+            top = max(top, log_a[s])
+    if top == -np.inf:
+        return top
+    for s in range(len(b)):
+        if b[s] != 0.0:
+            total += b[s] * np.exp(log_a[s] - top)
+    return top + np.log(total)
+
+
+@jit
+def _in_logarithms(
+    firsts: np.ndarray,
+    move: np.ndarray,
+    pattern: np.ndarray,
+    begin: np.ndarray,
+    end: np.ndarray,
+    fresh: np.ndarray,
+    seeds: np.ndarray,
+    initial: np.ndarray,
+    moves: np.ndarray,
+    log_moves: np.ndarray,
+    log_emit: np.ndarray,
+    values: np.ndarray,
+    filtered: np.ndarray,
+    smoothed: np.ndarray,
+    d_initial: np.ndarray,
+    d_moves: np.ndarray,
+    d_log_emit: np.ndarray,
+) -> None:
+    """The same scan for chains that cannot return to a state which a later row may demand."""
+    S = len(initial)
+    ones, share, earlier = np.ones(S), np.empty(S), np.empty(S)
+    for first in firsts:
+        last, n = _last_span(fresh, first), 0
+        alpha = np.empty((end[last] - begin[first] + 1, S))
+        reach = np.empty_like(alpha)
+        for s in range(S):
+            alpha[0, s] = np.log(initial[s])
+        for j in range(first, last + 1):
+            values[j] = 0.0
+            for r in range(begin[j], end[j]):
+                n += 1
+                for t in range(S):
+                    reach[n, t] = _log_dot(alpha[n - 1], moves[move[r], :, t])
+                    alpha[n, t] = reach[n, t] + log_emit[pattern[r], t]
+                mass = _log_dot(alpha[n], ones)
+                values[j] += mass + log_moves[move[r]]
+                kept = alpha[n] if mass != -np.inf else reach[n]
+                mass = _log_dot(kept, ones)
+                for t in range(S):
+                    alpha[n, t] = kept[t] - mass if mass != -np.inf else alpha[n - 1, t]
+            for s in range(S):
+                filtered[j, s] = np.exp(alpha[n, s])
+        if not len(seeds):
+            continue
+        share[:] = 0.0  # the forward vector times the backward one, which stays in range
+        for j in range(last, first - 1, -1):
+            for s in range(S):
+                share[s] += seeds[j, s] * filtered[j, s]
+                smoothed[j, s] = share[s]
+            for r in range(end[j] - 1, begin[j] - 1, -1):
+                earlier[:] = 0.0
+                for t in range(S):
+                    d_log_emit[pattern[r], t] += share[t]
+                    for s in range(S if reach[n, t] > -np.inf else 0):
+                        slope = share[t] * np.exp(min(alpha[n - 1, s] - reach[n, t], 690.0))
+                        d_moves[move[r], s, t] += slope
+                        earlier[s] += slope * moves[move[r], s, t]
+                share, earlier = earlier, share
+                n -= 1
+        for s in range(S):
+            d_initial[s] += share[s] / initial[s] if initial[s] > 0 else 0.0
