@@ -36,6 +36,10 @@ FUNCTIONS = {
     "special": lambda x: x.lgamma() + (9 * x.exp()).lgamma() + x.erf() + x.erfc() * x.sin().cos(),
     "pairs": lambda x: torch.logaddexp(x, x[0]) + torch.xlogy(x, x.exp()[1]) + x.maximum(-x[2]),
     "links": lambda x: x.sigmoid() + x.tanh() + F.softplus(x, 2) + F.softplus(30 * x) + x.relu(),
+    "logits": lambda x: (
+        F.logsigmoid(x)
+        + torch.distributions.Bernoulli(logits=x).log_prob(MATRIX[:3, :4].gt(0).double())
+    ),
     "choices": lambda x: torch.where((x > 0) & ~(x > 1) | (x < -1), x, x * x) + x.clamp(-0.5, 0.5),
     "casts": lambda x: (x > 0).double() * x + (3 * x).long() + (x > 0).sum(0) * x.floor(),
     "reductions": lambda x: x.sum(0) * x.mean(1, True) + x.amax(-1, True) + x.min() * x.amin(0),
@@ -47,9 +51,7 @@ FUNCTIONS = {
     "joins": lambda x: torch.cat([x, F.pad(x[1:], (0, 0, 1, 0), value=2.0).flip(0).tril()]) ** 2,
     "look-ups": lambda x: x[ROWS] * x.index_select(0, ROWS) + x.gather(0, ROWS[None, :4]),
     "scatters": lambda x: x.index_add(0, ROWS[:3], x**2) * x[ROWS[:3], ROWS[1:4]][:, None],
-    "left to torch": lambda x: (
-        x.sort(-1).values * x.atan() + x.max(0).values + x[x[0].argmax() % 3]
-    ),
+    "left to torch": lambda x: x.sort(-1).values * x.atan() + x.max(0).values + x[x.argmax(0)][0],
     "linear algebra": lambda x: torch.linalg.cholesky(x @ x.T + torch.eye(3)),
     "in place": updates_in_place,
     "a scan": scan,

@@ -194,6 +194,15 @@ def test_what_cannot_be_fitted_is_named(model, start, message):
         Target(model, starts=[start], seed=0)
 
 
+def test_an_impossible_observation_is_refused():
+    def model():
+        rate = pyro.sample("rate", dist.Exponential(1.0))
+        pyro.sample("n", dist.Poisson(rate), obs=number(0.5))
+
+    with pytest.raises(ValueError, match="support"):
+        Target(model, seed=0)
+
+
 def test_a_start_on_the_boundary_moves_inside():
     target = Target(positive, starts=[{"x": [0.0, 2.0]}], seed=0)
     np.testing.assert_allclose(target.values(target.starts[0])["x"], [0, 2], atol=1e-7)

@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from bayestpp.inference.engine.interpreter import Op
 
-ZERO, ONE = 0, 1
+_ZERO, _ONE = 0, 1
 """The cells that hold these numbers. Padding an array of indices with 0 thus pads with zeros."""
 
 _UFUNCS = {op.name.lower(): op for op in Op if op >= Op.ADD}
@@ -21,8 +21,8 @@ class Tape:
 
     def __init__(self) -> None:
         self.size = 2
-        self._constants: list[tuple[int, np.ndarray]] = [(ZERO, np.array([0.0, 1.0]))]
-        self._scalars = {0.0: np.array(ZERO), 1.0: np.array(ONE)}
+        self._constants: list[tuple[int, np.ndarray]] = [(_ZERO, np.array([0.0, 1.0]))]
+        self._scalars = {0.0: np.array(_ZERO), 1.0: np.array(_ONE)}
         self._code: list[Any] = []
         self._emitted: dict[tuple[Any, ...], np.ndarray] = {}
 

@@ -39,8 +39,8 @@ class Softplus(Transform):
         ratio = x / self.width
         return self.log_width + ratio + torch.log(-torch.expm1(-ratio))
 
-    def log_abs_det_jacobian(self, u: Tensor, x: Tensor) -> Tensor:
-        return u - x / self.width
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x - y / self.width
 
 
 class StickBreaking(Transform):
@@ -63,8 +63,8 @@ class StickBreaking(Transform):
     def _inverse(self, x: Tensor) -> Tensor:
         return x[..., :-1].log() - x.flip(-1).cumsum(-1).flip(-1)[..., 1:].log()
 
-    def log_abs_det_jacobian(self, u: Tensor, x: Tensor) -> Tensor:
-        return self._log(u).sum(-1)
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._log(x).sum(-1)
 
     def forward_shape(self, shape: Any) -> Any:
         return (*shape[:-1], shape[-1] + 1)
@@ -93,11 +93,6 @@ def transform_to(support: Any, width: Tensor) -> Transform:
     return StickBreaking() if _elementwise(support) is constraints.simplex else biject_to(support)
 
 
-def positive_value(u: np.ndarray, width: np.ndarray | float) -> np.ndarray:
-    """`Softplus` for arrays."""
-    return width * np.logaddexp(0.0, u - np.log(width))
-
-
 def positive_coordinate(x: np.ndarray, width: np.ndarray | float) -> np.ndarray:
-    """The inverse of `positive_value`."""
+    """The inverse of `Softplus`, for arrays."""
     return np.log(width) + x / width + np.log(-np.expm1(-x / width))

@@ -151,6 +151,10 @@ class _Start(_Handler):
         self.spreads.append(spread.ravel())
         return transform(u), self.sites[name]
 
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if msg["name"] not in self.sites:
+            _log_prob(msg)  # the one run in which Pyro checks observations against their support
+
 
 def _prior_bulk(prior: Any, transform: Transform, shape: Any) -> tuple[Tensor, Tensor, torch.dtype]:
     """The median and spread of a prior's coordinates, and its dtype."""
@@ -220,6 +224,12 @@ class _Score(_Handler):
         return value, site
 
     def _pyro_post_sample(self, msg: Any) -> None:
-        if not site_is_subsample(msg) and msg["mask"] is not False:
-            log_prob = msg["fn"].log_prob(msg["value"], *msg["args"], **msg["kwargs"])
-            self.log_probs.append(scale_and_mask(log_prob, msg["scale"], msg["mask"]).sum())
+        if (log_prob := _log_prob(msg)) is not None:
+            self.log_probs.append(log_prob)
+
+
+def _log_prob(msg: Any) -> Tensor | None:
+    if site_is_subsample(msg) or msg["mask"] is False:
+        return None
+    log_prob = msg["fn"].log_prob(msg["value"], *msg["args"], **msg["kwargs"])
+    return scale_and_mask(log_prob, msg["scale"], msg["mask"]).sum()

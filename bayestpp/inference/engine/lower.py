@@ -7,6 +7,7 @@ Scans and large operations become Python calls, to NumPy where there is a rule a
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from operator import getitem, setitem
 from typing import Any
@@ -132,6 +133,9 @@ class _Builder:
 
     def add(self, step: Step) -> None:
         """Compile one step."""
+        if step.name == "log_sigmoid_forward":  # its second output is scratch that no rule reads
+            self._same[step.outputs[1]] = Value((), torch.float64, torch.zeros(()))
+            step = replace(step, outputs=step.outputs[:1])
         if (source := self._copied_from(step)) is not None:
             self._same[step.outputs[0]] = self._same.get(source, source)
         elif step.name == "call":
@@ -164,7 +168,7 @@ class _Builder:
             if self._cells[value].max(initial=0) >= self._flushed:
                 self.flush()
             if not value.dtype.is_floating_point:
-                slot = self._call(np.asarray, slot, self._new_slot(_dtype(value.dtype)))
+                slot = self._cast(slot, value)
             self._slots[value] = slot
         return self._slots[value]
 
@@ -175,6 +179,9 @@ class _Builder:
             index.ravel() - np.arange(index.size)
         ).any():
             self._cells[value] = self.tape.emit(Op.COPY, index.shape, index).index
+
+    def _cast(self, slot: int, value: Value) -> int:
+        return self._call(np.asarray, slot, self._new_slot(_dtype(value.dtype)))
 
     def _c_order(self, value: Value) -> int:
         """A slot that a scan can read."""
@@ -279,7 +286,10 @@ class _Builder:
         """Leave a step to NumPy or torch at run time."""
         if (rule := _rule(step)) and step.name not in rules.FASTER_IN_TORCH:
             function = partial(rule, **step.kwargs) if step.kwargs else rule
-            self._slots[step.outputs[0]] = self._call(function, *map(self.slot, step.args))
+            (value,), result = step.outputs, self._call(function, *map(self.slot, step.args))
+            if not all(x.dtype.is_floating_point for x in step.reads()):  # NumPy promotes otherwise
+                result = self._cast(result, value)
+            self._slots[value] = result
         elif not self._lookup(step):
             self._torch(step)
 
@@ -299,7 +309,7 @@ class _Builder:
         arrays = [self.slot(x) for x in step.reads()]
         widen = lambda dtype: torch.float64 if dtype.is_floating_point else dtype  # noqa: E731
         args, kwargs = substitute([step.args, step.kwargs], torch.dtype, widen)
-        wide = Step(step.name, step.function, args, kwargs, step.outputs, step.expected)
+        wide = replace(step, args=args, kwargs=kwargs)
         self._unpack(step, self._call(partial(_in_torch, wide), *arrays))
 
 

@@ -68,16 +68,17 @@ def _lbfgs(
 ) -> tuple[np.ndarray, float, int]:
     from scipy.optimize import Bounds, minimize
 
-    best = [start, height]
+    best, highest = start, height
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best, highest
         point = np.maximum(start + scale * z, floor)
         value, gradient = density(point)
         slope = -scale * gradient
         if not math.isfinite(value + slope.sum()):
             return 1.0, np.zeros_like(z)  # worse than the start; an infinity would end the search
-        if value > best[1]:
-            best[:] = point, value
+        if value > highest:
+            best, highest = point, value
         return height - value, slope
 
     bounds = Bounds((floor - start) / scale, math.inf) if np.isfinite(floor).any() else None
@@ -85,7 +86,7 @@ def _lbfgs(
     result = minimize(
         loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
-    return best[0], best[1], result.nit  # type: ignore[return-value]
+    return best, highest, result.nit
 
 
 def balance(

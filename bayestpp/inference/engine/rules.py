@@ -102,6 +102,19 @@ def _softplus_backward(g: Array, x: Array, beta: float, threshold: float) -> Arr
     return np.where(x > threshold, g, g / (1.0 + np.exp(-x)))
 
 
+def _log_sigmoid(x: Array) -> Array:
+    return np.minimum(x, 0.0) - np.log1p(np.exp(-abs(x)))
+
+
+def _cross_entropy(
+    x: Array, y: Array, weight: Array = None, pos_weight: Array = None, reduction: int = 1
+) -> Array:
+    boost = 1.0 if pos_weight is None else 1.0 + (pos_weight - 1.0) * y
+    loss = (1.0 - y) * x - boost * _log_sigmoid(x)
+    loss = loss if weight is None else loss * weight
+    return loss if reduction == 0 else _mean(loss) if reduction == 1 else _sum(loss)
+
+
 def _add(x: Array, y: Array, alpha: float = 1) -> Array:
     return x + (y if alpha == 1 else alpha * y)
 
@@ -153,6 +166,9 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     "sigmoid_backward": lambda g, y: g * y * (1.0 - y),
     "softplus": _softplus,
     "softplus_backward": _softplus_backward,
+    "log_sigmoid_forward": _log_sigmoid,
+    "log_sigmoid_backward": lambda g, x, scratch: g / (1.0 + np.exp(x)),
+    "binary_cross_entropy_with_logits": _cross_entropy,
     "relu": lambda x: np.maximum(x, 0.0),
     "threshold_backward": lambda g, x, threshold: np.where(x <= threshold, 0.0, g),
     "maximum": np.maximum,

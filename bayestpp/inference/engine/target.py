@@ -126,7 +126,9 @@ class Target:
 
     @cached_property
     def _values_program(self) -> Program | None:
-        return self._graph and lower(self._graph.only(*range(2, 2 + len(self.sites))))
+        if self._graph is None:
+            return None
+        return lower(self._graph.only(*range(2, 2 + len(self.sites))))
 
     def _constrainer(self, widths: np.ndarray) -> Callable[[np.ndarray], Sequence[Any]]:
         if self._values_program is None:
@@ -152,17 +154,19 @@ class Target:
 
     def _compile(self, rng: np.random.Generator) -> str:
         """Trace and check the model. Returns what stood in the way, if anything did."""
-        try:
-            with seeded(self.seed):
-                self._graph = trace(
-                    self._joint.evaluate, *_tensors(self.starts[0], self.log_widths, True)
-                )
-        except Untraceable as error:
-            return str(error)
-        graph = self._graph.only(0, 1)
-        self._program = lower(graph)
+        inputs = _tensors(self.starts[0], self.log_widths, True)
+        with seeded(self.seed):
+            try:
+                self._graph = trace(self._joint.evaluate, *inputs)
+                self._program = lower(self._graph.only(0, 1))
+                return self._check(self._graph, self._program, rng)
+            except Exception as error:
+                self._joint.evaluate(*inputs)  # an error of the model's own is raised here
+                return str(error) if isinstance(error, Untraceable) else repr(error)
+
+    def _check(self, graph: Graph, program: Program, rng: np.random.Generator) -> str:
         single = any(y.dtype == torch.float32 for step in graph.steps for y in step.outputs)
-        (point, widths, weight), run = self._program.instance()
+        (point, widths, weight), run = program.instance()
         widths[...], weight[...] = self.log_widths, 1.0
         on_trace = 0
         for _ in range(_CHECKS):
@@ -182,8 +186,7 @@ class Target:
     def _finite_point_near(self, u: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
         for radius in 4.0 ** -np.arange(8):
             point = u + radius * np.minimum(self.spread, 1) * rng.standard_normal(self.size)
-            with seeded(self.seed + 1):
-                result = self._in_pyro(point, self.log_widths, True)
+            result = self._in_pyro(point, self.log_widths, True)
             if _is_finite(*result[:2]):
                 break
         return point, result

@@ -63,7 +63,8 @@ class Graph:
     def only(self, *outputs: int) -> "Graph":
         """Keep the steps that these outputs need, and the guards that come before any of them."""
         results = [self.outputs[i] for i in outputs]
-        needed, steps = set(results), []
+        needed = set(results)
+        steps: list[Step] = []
         for step in reversed(self.steps):
             if (steps and not step.outputs) or not needed.isdisjoint(step.outputs):
                 steps.append(step)
