@@ -94,7 +94,9 @@ class Windows:
         Add it to a sequence's times to put them on the training data's axis, (B,).
     """
 
-    def __init__(self, data: EventDataset, schema: Schema) -> None:
+    def __init__(
+        self, data: EventDataset, schema: Schema, opening: tuple[np.ndarray, ...] | None = None
+    ) -> None:
         self.schema, self.D = schema, schema.D
         self.data = matched = schema.match(data)
         self.times, self.types, self.offsets = matched.times, matched.types, matched.offsets
@@ -104,7 +106,7 @@ class Windows:
         self.end = matched.T_obs
         self._source = data
         self._cache: dict[Hashable, Any] = {}
-        self.start, self.first = self._open()
+        self.start, self.first = opening or self._open()
         self.scored = np.arange(len(self.times)) >= self.first[matched.sequence_index]
         self.scored &= self.predictable[self.types]
         self._stops = self._find_stops()
@@ -160,6 +162,14 @@ class Windows:
         time[filled] = np.minimum(time[filled], self.times[self.offsets[:-1][filled]])
         upto = self.locate(sequences, time, inclusive=True)
         return Cuts(sequences, np.where(time == self.origin, self.offsets[:-1], upto), time)
+
+    @cached_property
+    def from_beginning(self) -> "Windows":
+        """These windows, opened at `beginning`, so that the history is scored too."""
+        start, first = self.beginning.time, self.beginning.upto
+        if np.array_equal(first, self.first):
+            return self
+        return Windows(self._source, self.schema, (start, first))
 
     @cached_property
     def present(self) -> Cuts:

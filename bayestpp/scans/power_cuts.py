@@ -118,11 +118,16 @@ def excitation_at(
     sums = differentiable(partial(_sums, layout, J), partial(_pull_sums, layout), weight)
     sums = sums if mix is None else torch.tensordot(mix, sums, 1)
     c, p = torch.broadcast_tensors(c[:, None], p[:, None])
-    shape = differentiable(partial(_shape, nodes), _pull_shape, c, p)
+    shape = node_heights(nodes, c, p)
     total, aged = (x.expand(len(c), -1, -1) for x in (sums[..., -2], sums[..., -1]))
     age = aged / total.masked_fill(total == 0, 1.0)
     mass = sums[..., :-2] * shape
     return Excitation(torch.tensor(nodes.rates), mass, far, total, age, c, p, shape)
+
+
+def node_heights(nodes: Nodes, c: Tensor, p: Tensor) -> Tensor:
+    """`power_nodes.heights`, differentiable in `c` and `p`, which have one shape."""
+    return differentiable(partial(_shape, nodes), _pull_shape, c, p)
 
 
 def _shape(nodes: Nodes, c: np.ndarray, p: np.ndarray) -> list[np.ndarray]:

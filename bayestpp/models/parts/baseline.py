@@ -91,6 +91,13 @@ class Baseline(ABC):
         """`p`, with any tables that `rate` and `cumulative` share."""
         return p
 
+    def bends(self, low: float, high: float, scale: float) -> np.ndarray:
+        """Rising times, covering `low` to `high`, between which the rate is close to a polynomial.
+
+        A quadrature, as under a link, starts new panels there. `scale` is the model's time scale.
+        """
+        return np.empty(0)
+
     def log_rate(self, p: Parameters, t: Tensor) -> Tensor:
         """The logarithm of `rate`."""
         return self.rate(p, t).log()

@@ -115,6 +115,9 @@ class Trend(Baseline):
 class FromZero(Baseline):
     """A baseline that starts at time 0."""
 
+    def bends(self, low: float, high: float, scale: float) -> np.ndarray:
+        return scale * 2.0 ** np.arange(-30, 50)
+
     def on(self, windows: Windows) -> Self:
         start = windows.start + self.offsets(windows)
         for b in np.flatnonzero(start < 0)[:1]:
