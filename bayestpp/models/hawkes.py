@@ -1,5 +1,6 @@
 """The Hawkes process."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, InitVar, dataclass, field, replace
 from typing import Any
 
@@ -8,32 +9,42 @@ import torch
 from torch import Tensor
 
 from bayestpp.data.windows import Cuts, Groups, Windows
-from bayestpp.models.base import Model
+from bayestpp.errors import ModelError
+from bayestpp.models.excitation import linked
+from bayestpp.models.excitation.base import Excitation
+from bayestpp.models.excitation.decays import Decays
+from bayestpp.models.excitation.linear import AddedLaw
 from bayestpp.models.laws import DecayLaw
-from bayestpp.models.parts.baselines import Constant
-from bayestpp.models.parts.kernels import Exponential
+from bayestpp.models.parts import excited
+from bayestpp.models.parts.background import WithBaseline
+from bayestpp.models.parts.kernels import Exponential, Kernel
+from bayestpp.models.parts.links import LINKS, Link
 from bayestpp.models.priors import number
-from bayestpp.models.sites import Site
-from bayestpp.process.draws import Parameters
+from bayestpp.models.sites import Site, expand
+from bayestpp.process.draws import Parameters, blocks
 from bayestpp.process.law import Law
 from bayestpp.scans.bridge import fused
-from bayestpp.scans.decayed import decayed_counts
 from bayestpp.scans.exponential import exponential_scan
 from bayestpp.scans.rows import rows_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hawkes(Model):
+class Hawkes(WithBaseline):
     """A self-exciting process: the baseline, plus a kernel for each earlier event (Hawkes 1971).
 
     By default, intensity_d(t) = `mu`[d] + the sum over earlier events, of type s at time t_j, of
-    `alpha`[d, s] `beta` exp(-`beta` (t - t_j)).
+    `alpha`[d, s] `beta` exp(-`beta` (t - t_j)). Covariates and a frailty multiply the baseline.
 
     Parameters
     ----------
     baseline, kernel
         By default `Constant()` and `Exponential()`. See `Model` for the other keywords.
-    decay, mask
+    link
+        "softplus", "relu" or "exp" lets `alpha` be negative, so that events can inhibit. With f
+        the link and T the `time_scale`, the intensity is f(f^-1(T baseline) + T kernels) / T.
+    frailty
+        Whether each sequence has its own unobserved gamma multiplier; not with a link.
+    decay, mask, sparse
         Short for the kernel's options of those names.
 
     Examples
@@ -44,51 +55,122 @@ class Hawkes(Model):
     """
 
     _: KW_ONLY
-    baseline: Constant = field(default_factory=Constant)
-    kernel: Exponential = field(default_factory=Exponential)
+    kernel: Kernel = field(default_factory=Exponential)
+    link: str | None = None
     decay: InitVar[str | None] = None
     mask: InitVar[Any] = None
+    sparse: InitVar[bool | None] = None
 
-    def __post_init__(self, decay: str | None, mask: Any) -> None:  # type: ignore[override]
-        options = {k: x for k, x in {"decay": decay, "mask": mask}.items() if x is not None}
-        self._set(kernel=replace(self.kernel, **options))
+    def __post_init__(self, decay: str | None, mask: Any, sparse: bool | None) -> None:  # type: ignore[override]
+        if not isinstance(self.kernel, Kernel):
+            raise ModelError(f"kernel must be a Kernel, such as PowerLaw(), not {self.kernel!r}.")
+        if self.link not in (None, *LINKS):
+            raise ModelError(f"link must be None or one of {list(LINKS)}, not {self.link!r}.")
+        if self.link and self.frailty:
+            raise ModelError("A frailty cannot be combined with a link. Leave out one of them.")
+        if decay is not None and not isinstance(self.kernel, Exponential):
+            raise ModelError(f"decay is an option of Exponential, not of {self.kernel!r}.")
+        given = {"decay": decay, "mask": mask, "sparse": sparse}
+        if options := {name: x for name, x in given.items() if x is not None}:
+            self._set(kernel=replace(self.kernel, **options))
         if self.D is None and self.kernel.mask is not None:
             self._set(D=len(self.kernel.mask))
         super().__post_init__()
 
     def sites(self) -> dict[str, Site]:
-        return self.baseline.sites(self) | self.kernel.sites(self)
+        background, kernel = super().sites(), self.kernel.sites(self)
+        if both := dict(expand(background)).keys() & dict(expand(kernel)).keys():
+            raise ModelError(f"The baseline and the kernel both have a site {both.pop()!r}.")
+        return background | kernel
+
+    def excitation(self, parameters: Parameters) -> Excitation:
+        """The kernel at these draws."""
+        return self.kernel.excitation(self, parameters)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether one fused scan gives the likelihood, and compiled code simulates."""
+        return self.has_plain_background and type(self.kernel) is Exponential and not self.link
 
     @property
     def law_size(self) -> int:
-        return self.num_types ** (1 if self.kernel.decay == "shared" else 2)
+        size = self.kernel.size(self.num_types) + self.frailty * excited.NODES
+        return size * (16 if self.link else 1)
 
     def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
-        alpha, beta = parameters["alpha"], self.kernel.rates(parameters["beta"])
-        (S, targets, sources), D = beta.shape, self.num_types
-        rates = beta.expand(S, targets, D).permute(2, 0, 1).reshape(D, -1)
-        counts = decayed_counts(rates, windows, cuts).unflatten(2, (S, targets)).permute(2, 0, 3, 1)
-        alpha = alpha * (beta > 0)  # a kernel that never decays has no height
-        if sources == targets == 1:
-            mass = (counts[:, :, 0] @ alpha.mT)[..., None]
-        else:
-            mass = counts * alpha[:, None]
-            mass = mass if sources > 1 else mass.sum(-1, keepdim=True)
-        at_risk = torch.tensor(windows.at_risk(cuts))
-        return DecayLaw(parameters["mu"][:, None] * at_risk, mass * at_risk[..., None], alpha, beta)
+        excitation, at_risk = self.excitation(parameters), torch.tensor(windows.at_risk(cuts))
+        if self._is_plain and isinstance(excitation, Decays):
+            pending, beta = excitation.pending(windows, cuts)
+            mu = parameters["mu"][:, None] * at_risk
+            return DecayLaw(mu, pending * at_risk[..., None], excitation.matrix(), beta)
+        background, trail = self.background(windows), excitation.trail(windows, cuts)
+        if self.frailty:
+            felt = self._felt(excitation, windows, cuts)
+            return AddedLaw(
+                excited.law(background, parameters, cuts, felt), excitation, trail, at_risk
+            )
+        base = background.law(parameters, cuts)
+        if self.link:
+            link = Link(self.link, self.time_scale)
+            return linked.LinkedLaw(base, excitation, trail, at_risk, link)
+        return AddedLaw(base, excitation, trail, at_risk)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        mu, alpha, beta = parameters["mu"], parameters["alpha"], parameters["beta"]
-        shared = self.kernel.decay == "shared"
-        beta = beta if shared else self.kernel.rates(beta).expand_as(alpha)
-        scan = exponential_scan(rows_of(windows, groups), shared=shared)
-        return fused(scan, groups.count, mu, alpha, beta)
+        if self._is_plain and isinstance(self.kernel, Exponential):
+            mu, alpha, beta = parameters["mu"], parameters["alpha"], parameters["beta"]
+            shared = self.kernel.decay == "shared"
+            beta = beta if shared else self.kernel.rates(beta).expand_as(alpha)
+            scan = exponential_scan(rows_of(windows, groups), shared=shared)
+            return fused(scan, groups.count, mu, alpha, beta)
+        parts = [
+            self._log_likelihood(some, windows, groups)
+            for some in self._blocks(parameters, windows)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _blocks(self, parameters: Parameters, windows: Windows) -> Iterator[Parameters]:
+        simple = not self.link and type(self.excitation(parameters)) is not Excitation
+        cost = len(windows.intervals) * (windows.D if simple else self.law_size)
+        for some in blocks(len(next(iter(parameters.values()))), cost):
+            yield {name: x[some] for name, x in parameters.items()}
+
+    def _log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
+        background, excitation = self.background(windows), self.excitation(parameters)
+        at_events, spent = excitation.terms(windows, groups)
+        if self.frailty:
+            if windows.from_beginning is not windows:
+                at_events = self._felt(excitation, windows)
+            return excited.log_likelihood(background, parameters, groups, at_events) - spent
+        if self.link:
+            link = Link(self.link, self.time_scale)
+            logs = link.log_rate(background.rates(parameters), at_events)
+            silence = linked.integrals(link, excitation, background, parameters, groups)
+        else:
+            logs = (background.rates(parameters) + at_events).log()
+            silence = background.integrals(parameters, groups) + spent
+        if groups.count == 1:
+            return logs.sum(1, keepdim=True) - silence
+        group = groups.index[windows.intervals.of(background.scored)]
+        return (-silence).index_add(1, torch.tensor(group), logs)
+
+    def _felt(self, excitation: Excitation, windows: Windows, cuts: Cuts | None = None) -> Tensor:
+        """The excitation at the events that tell of the frailty, history included."""
+        count = len(excited.events_for(windows, cuts))
+        if cuts is not None and np.ptp(cuts.sequence) + 1 < len(windows):
+            windows = windows.take(slice(cuts.sequence[0], cuts.sequence[-1] + 1))
+        whole = windows.from_beginning
+        return excitation.terms(whole, whole.whole)[0][:, :count]
 
     def starts(self, windows: Windows, rng: np.random.Generator) -> list[dict[str, Tensor]]:
-        """Half the events as background, with a slow, a middling and a fast decay."""
-        D, sites = self.num_types, self.parameter_sites
-        counts = np.bincount(windows.types[windows.scored], minlength=D) + 0.5
-        share = number(counts / counts.sum())
-        values = {"mu": 0.5 * share / windows.mean_gap, "alpha": 0.5 * share[:, None].expand(D, D)}
-        speeds = number([0.05, 1.0, 30.0]) / windows.mean_gap
-        return [self.latent(values | {"beta": x.expand(sites["beta"].shape)}) for x in speeds]
+        """Half the events as background, or all of them under a link, at the kernel's speeds."""
+        counts = np.bincount(windows.types[windows.scored], minlength=self.num_types) + 0.5
+        share, children = number(counts / counts.sum()), 1e-3 if self.link else 0.5
+        values, sites = {}, self.parameter_sites
+        if self.baseline.level == "mu":
+            values["mu"] = (1 - children) * share / windows.mean_gap
+        if "alpha" in sites and list(sites["alpha"].dims)[:2] == ["target", "source"]:
+            ones = torch.ones(sites["alpha"].shape, dtype=torch.float64)
+            values["alpha"] = (ones.movedim(0, -1) * children * share).movedim(-1, 0) / ones[
+                0, 0
+            ].sum()
+        return [self.latent(values | x) for x in self.kernel.starts(self, windows.mean_gap)]

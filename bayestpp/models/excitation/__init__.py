@@ -1,0 +1,1 @@
+"""Kernels at given parameter values: their sums over histories, links and simulation."""

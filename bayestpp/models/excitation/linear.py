@@ -1,0 +1,143 @@
+"""The next-event law of a background plus excitation, simulated as immigrants and offspring."""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayestpp.models.excitation.base import Births, Excitation, Trail
+from bayestpp.models.parts.arrivals import first_events
+from bayestpp.process import numerics
+from bayestpp.process.draws import blocks
+from bayestpp.process.law import Law
+from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.scans.quadrature import gauss
+
+_WAITS = 2.0 ** np.arange(-24, 40, 0.5)  # in time scales: panels for the integrals of a law
+
+
+@dataclass(frozen=True, eq=False)
+class TrailLaw(Law):
+    """A `base` law, and the `trail` of a history under `excitation`, for the types `at_risk`."""
+
+    base: Law
+    excitation: Excitation
+    trail: Trail
+    at_risk: Tensor
+
+    @property
+    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+        return self.base.shape
+
+    def mark_cdf(self, wait: Tensor) -> Tensor:
+        if self.excitation.D == 1 or not self.trail.edges().numel():
+            return super().mark_cdf(wait)
+        columns = [self._over_panels(wait[..., q, None])[..., 1:] for q in range(wait.shape[-1])]
+        parts = torch.stack(columns, 2)
+        whole = parts.sum(-1, keepdim=True)
+        return (
+            parts / torch.where(whole > 0, whole, 1.0) * -torch.expm1(-self.total(wait))[..., None]
+        )
+
+    def mean(self) -> Tensor:
+        if not self.trail.edges().numel():
+            return super().mean()
+        last = numerics.constant(_WAITS[-1] * self.excitation.model.time_scale)
+        if (self.total(last) < 40).any():  # a heavy tail
+            return super().mean()
+        return self._over_panels(last)[..., 0]
+
+    def _over_panels(self, end: Tensor) -> Tensor:
+        """The integrals of survival and of each type's density, on panels between the knots."""
+        (S, K), (nodes, weights) = self.shape, map(torch.tensor, gauss(5))
+        grid = torch.tensor(np.append(0, _WAITS) * self.excitation.model.time_scale)
+        edges = merged(self.trail.edges().clamp(min=0.0), grid.reshape(1, 1, -1)).minimum(end)
+        total = end.new_zeros(S, K, 1 + self.excitation.D)
+        for k in blocks(edges.shape[-1] - 1, 16 * total.numel()):
+            start, width = edges[..., :-1][..., k, None], edges.diff()[..., k, None]
+            waits = (start + width * nodes).flatten(2)
+            survival = torch.exp(-self.total(waits))
+            mass = (survival * (width * weights).flatten(2))[..., None]
+            total = total + torch.cat([mass, mass * self.hazard(waits)], -1).sum(2)
+            if survival[..., -1].max() < 1e-17:
+                break
+        return total
+
+
+def merged(*edges: Tensor) -> Tensor:
+    """Several sets of waits, (S or 1, K or 1, any), as one in rising order."""
+    lead = torch.broadcast_shapes(*(x.shape[:2] for x in edges))
+    return torch.cat([x.expand(*lead, -1) for x in edges], -1).sort(-1).values
+
+
+class AddedLaw(TrailLaw):
+    """The two hazards added."""
+
+    def hazard(self, wait: Tensor) -> Tensor:
+        return self.base.hazard(wait) + self.trail.hazard(wait) * self.at_risk[:, None]
+
+    def cumulative(self, wait: Tensor) -> Tensor:
+        return self.base.cumulative(wait) + self.trail.cumulative(wait) * self.at_risk[:, None]
+
+    def total(self, wait: Tensor) -> Tensor:
+        return self.base.total(wait) + (self.trail.cumulative(wait) * self.at_risk[:, None]).sum(-1)
+
+    def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
+        (S, K), arrived = self.shape, self.base.simulate(plan, rng)
+        path = np.repeat(np.arange(S * K), arrived.lengths.ravel())
+        first = Births.join([Births(path, arrived.waits, arrived.types), self.trail.children(rng)])
+        each = replace(
+            plan, horizon=np.tile(plan.horizon, S), at_risk=np.tile(plan.at_risk, (S, 1))
+        )
+        grow = _grow_once if plan.terminating else _grow
+        events = grow(first, self.excitation, each, rng)
+        return first_events(_in_order(events), self.shape, plan.most)
+
+
+def _in_order(events: Births) -> Births:
+    keys = np.stack([events.path, events.wait], 1).view(np.complex128)[:, 0]
+    return events.where(np.argsort(keys, kind="stable"))
+
+
+def _possible(events: Births, plan: Plan) -> Births:
+    in_time = (events.wait <= plan.horizon[events.path]) & (events.wait < inf)
+    return events.where(in_time & plan.at_risk[events.path, events.type])
+
+
+def _grow(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Generator) -> Births:
+    """Add one generation at a time. A path's horizon comes in once it is absorbed or full."""
+    paths, kept = len(plan.horizon), [new.where(np.empty(0, dtype=np.int64))]
+    counts, held = np.zeros(paths, dtype=np.int64), 0
+    while len((new := _possible(new, plan)).path):
+        fatal = new.where(plan.absorbing[new.type])
+        np.minimum.at(plan.horizon, fatal.path, fatal.wait)
+        kept.append(new)
+        np.add.at(counts, new.path, 1)
+        check_room(held := held + len(new.path))
+        if counts[new.path].max() > 1.5 * plan.most:
+            events = _in_order(_possible(Births.join(kept), plan))
+            counts = np.bincount(events.path, minlength=paths)
+            rank = np.arange(len(events.path)) - (np.cumsum(counts) - counts)[events.path]
+            last = events.where(rank == plan.most - 1)
+            plan.horizon[last.path] = last.wait
+            kept, counts = [events.where(rank < plan.most)], np.minimum(counts, plan.most)
+            held = int(counts.sum())
+        parents = new.where(new.wait < plan.horizon[new.path])
+        new = excitation.offspring(parents, paths // excitation.S, rng)
+    return _possible(Births.join(kept), plan)
+
+
+def _grow_once(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Generator) -> Births:
+    """In terminating mode, only each type's earliest candidate can fire."""
+    due, kept = np.full(plan.at_risk.shape, inf), [new.where(np.empty(0, dtype=np.int64))]
+    for _ in range(min(plan.most, excitation.D)):
+        np.minimum.at(due, (new.path, new.type), new.wait)
+        due[~plan.at_risk] = inf
+        fired = _possible(Births(np.arange(len(due)), due.min(1), due.argmin(1)), plan)
+        plan.at_risk[fired.path, fired.type] = False
+        plan.at_risk[fired.path[plan.absorbing[fired.type]]] = False
+        kept.append(fired)
+        new = excitation.offspring(fired, len(due) // excitation.S, rng)
+    return Births.join(kept)
