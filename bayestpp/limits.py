@@ -14,6 +14,9 @@ MAX_STATES = 100
 MAX_STEPS = 100_000_000
 """Steps, missing ones included, that the rows of one table of scores may span."""
 
+MAX_BASELINE_KNOTS = 1_000
+"""Intervals in a step, spline or periodic baseline."""
+
 MAX_VALUES = 500_000_000
 """Numbers in one result, such as draws x sequences x queries x types (4 GB)."""
 

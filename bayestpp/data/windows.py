@@ -158,7 +158,7 @@ class Windows:
         It is the window's start as if there were no `T_start`, unless `T_start` is earlier.
         """
         sequences, filled = np.arange(len(self)), np.diff(self.offsets) > 0
-        time = np.fmin(self.origin, self.start)
+        time = np.fmin.reduce([self.origin, self.data.T_entry, self.start])
         time[filled] = np.minimum(time[filled], self.times[self.offsets[:-1][filled]])
         upto = self.locate(sequences, time, inclusive=True)
         return Cuts(sequences, np.where(time == self.origin, self.offsets[:-1], upto), time)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from bayestpp.errors import ModelError
@@ -12,10 +13,29 @@ from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.hidden.modulated import MarkovModulated
 from bayestpp.models.neural import presets
 from bayestpp.models.neural.model import IntensityFree, Neural
+from bayestpp.models.parts.baselines import Omori, Trend, Weibull
+from bayestpp.models.parts.periodic import Periodic
+from bayestpp.models.parts.piecewise import Spline, Steps
 from bayestpp.models.poisson import Poisson
+from bayestpp.models.renewal import Renewal
+from bayestpp.models.self_correcting import SelfCorrecting
 
 MODELS: dict[str, tuple[Callable[..., Model], str]] = {
     "poisson": (Poisson, "a constant rate for each type"),
+    "poisson_trend": (partial(Poisson, baseline=Trend()), "a rate with a log-linear trend"),
+    "poisson_steps": (partial(Poisson, baseline=Steps()), "a rate that changes in steps"),
+    "poisson_spline": (partial(Poisson, baseline=Spline()), "a rate that changes smoothly"),
+    "poisson_periodic": (partial(Poisson, baseline=Periodic()), "daily and weekly cycles"),
+    "poisson_weibull": (partial(Poisson, baseline=Weibull()), "a rate that is a power of time"),
+    "omori": (partial(Poisson, baseline=Omori()), "a rate that decays after a mainshock"),
+    "renewal": (Renewal, "independent Weibull gaps"),
+    "renewal_gamma": (partial(Renewal, law="gamma"), "independent gamma gaps"),
+    "renewal_lognormal": (partial(Renewal, law="lognormal"), "independent log-normal gaps"),
+    "renewal_inverse_gaussian": (
+        partial(Renewal, law="inverse_gaussian"),
+        "independent inverse Gaussian gaps",
+    ),
+    "self_correcting": (SelfCorrecting, "a rate that climbs with time and drops at each event"),
     "hawkes": (Hawkes, "self-exciting, with exponential kernels"),
     "etas": (ETAS, "earthquakes and their aftershocks, with magnitudes"),
     "markov_modulated": (MarkovModulated, "rates that follow a hidden Markov chain"),
