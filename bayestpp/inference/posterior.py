@@ -15,6 +15,7 @@ from bayestpp.process.process import Process
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
     from bayestpp.forecast.forecast import Forecast
 
@@ -137,6 +138,29 @@ class Posterior:
 
         return forecast_for(self.process, self.data if ts is None else ts, prob)
 
+    def baseline(self, t: Any, prob: float = 0.9) -> "xr.Dataset":
+        """The background rate at times `t`: `estimate`, `lower` and `upper` by `time` and `type`."""
+        return _structure().baseline(self.process, t, prob)
+
+    def kernel(self, lag: Any, prob: float = 0.9) -> "xr.Dataset":
+        """What an event adds to the intensity later, with a band, by `lag`, `target`, `source`."""
+        return _structure().kernel(self.process, lag, prob)
+
+    def branching_matrix(self, prob: float = 0.9) -> "xr.Dataset":
+        """The mean number of direct children, with a band, by `target` and `source`."""
+        return _structure().branching_matrix(self.process, prob)
+
+    def spectral_radius(self, prob: float = 0.9) -> "xr.Dataset":
+        """That matrix's spectral radius, with a band; `prob_unstable` is its chance of 1 or more."""
+        return _structure().spectral_radius(self.process, prob)
+
+    def parents(self, data: Any = None, prob: float = 0.9) -> "xr.Dataset":
+        """Each event's chance of being background, with a band, and its likeliest `parent`.
+
+        By default for the training data; see `bayestpp.forecast.structure.parents`.
+        """
+        return _structure().parents(self.process, self.data if data is None else data, prob)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, training data included, which `load` and ArviZ open.
 
@@ -145,6 +169,12 @@ class Posterior:
         from bayestpp.inference.storage import save
 
         save(self, path)
+
+
+def _structure() -> Any:
+    from bayestpp.forecast import structure  # late, as it imports xarray
+
+    return structure
 
 
 def shown_sites(model: Model) -> list[str]:

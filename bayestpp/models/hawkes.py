@@ -161,6 +161,40 @@ class Hawkes(WithBaseline):
         whole = windows.from_beginning
         return excitation.terms(whole, whole.whole)[0][:, :count]
 
+    def kernel_curve(self, parameters: Parameters, lag: Tensor) -> Tensor:
+        """This and the next four methods are those of `forecast.structure.Triggering`."""
+        each = self.excitation(parameters)
+        draw, _, target, source = np.ogrid[: each.S, :1, : each.D, : each.D]
+        heights = each.height(lag[None, :, None, None], draw, target, source)
+        return heights.expand(each.S, -1, each.D, each.D) * self.predictable_mask[:, None]
+
+    def branching(self, parameters: Parameters) -> Tensor:
+        return self.excitation(parameters).matrix() * self.predictable_mask[:, None]
+
+    def causes(self, parameters: Parameters, windows: Windows) -> tuple[Tensor, Tensor]:
+        if self.link:
+            raise ModelError("Under a link, causes do not add up, so an event has no one parent.")
+        background, excitation = self.background(windows), self.excitation(parameters)
+        if self.frailty:
+            inverse = excited.inverse_rates(
+                background, parameters, felt := self._felt(excitation, windows)
+            )
+            scored = np.searchsorted(excited.events_for(windows), background.scored)
+            return (1 - felt * inverse).clamp(min=0.0)[:, scored], 1 / inverse[:, scored]
+        rates = background.rates(parameters)
+        total = rates + excitation.terms(windows, windows.whole)[0]
+        return rates / total, total
+
+    def rivals(self, windows: Windows, parameters: Parameters) -> Iterator[tuple[np.ndarray, ...]]:
+        return self.excitation(parameters).rivals(windows)
+
+    def influence(
+        self, parameters: Parameters, windows: Windows, child: np.ndarray, parent: np.ndarray
+    ) -> Tensor:
+        each, lag = self.excitation(parameters), windows.times[child] - windows.times[parent]
+        draw = np.arange(each.S)[:, None]
+        return each.height(torch.tensor(lag), draw, windows.types[child], windows.types[parent])
+
     def starts(self, windows: Windows, rng: np.random.Generator) -> list[dict[str, Tensor]]:
         """Half the events as background, or all of them under a link, at the kernel's speeds."""
         counts = np.bincount(windows.types[windows.scored], minlength=self.num_types) + 0.5

@@ -14,6 +14,7 @@ from bayestpp.models.hidden.modulated import MarkovModulated
 from bayestpp.models.neural import presets
 from bayestpp.models.neural.model import IntensityFree, Neural
 from bayestpp.models.parts.baselines import Omori, Trend, Weibull
+from bayestpp.models.parts.kernels import PowerLaw, SplineKernel, StepKernel, SumOfExponentials
 from bayestpp.models.parts.periodic import Periodic
 from bayestpp.models.parts.piecewise import Spline, Steps
 from bayestpp.models.poisson import Poisson
@@ -37,6 +38,22 @@ MODELS: dict[str, tuple[Callable[..., Model], str]] = {
     ),
     "self_correcting": (SelfCorrecting, "a rate that climbs with time and drops at each event"),
     "hawkes": (Hawkes, "self-exciting, with exponential kernels"),
+    "hawkes_sum": (
+        partial(Hawkes, kernel=SumOfExponentials()),
+        "self-exciting, on two time scales",
+    ),
+    "hawkes_power_law": (partial(Hawkes, kernel=PowerLaw()), "self-exciting, with long memory"),
+    "hawkes_steps": (
+        partial(Hawkes, kernel=StepKernel()),
+        "self-exciting, with a histogram of lags",
+    ),
+    "hawkes_spline": (partial(Hawkes, kernel=SplineKernel()), "self-exciting, with smooth kernels"),
+    "hawkes_sparse": (partial(Hawkes, sparse=True), "self-exciting, on a network with few links"),
+    "hawkes_inhibitive": (partial(Hawkes, link="softplus"), "events excite or inhibit each other"),
+    "hawkes_inhibitive_spline": (
+        partial(Hawkes, kernel=SplineKernel(), link="softplus"),
+        "events excite or inhibit, with smooth kernels",
+    ),
     "etas": (ETAS, "earthquakes and their aftershocks, with magnitudes"),
     "markov_modulated": (MarkovModulated, "rates that follow a hidden Markov chain"),
     "gated_hmm": (GatedHMM, "scores at regular steps, whose last hidden state is an outcome"),

@@ -283,6 +283,14 @@ class WithBaseline(WithBackground):
     def learn(self, windows: Windows) -> dict[str, Any]:
         return super().learn(windows) | {"baseline": self.baseline.learn(self, windows)}
 
+    def baseline_curve(self, parameters: Parameters, t: Tensor) -> Tensor:
+        """The baseline at times (Q,) on the training data's axis, without covariates, (S, Q, D)."""
+        model = replace(self, covariates=None)
+        windows = model.windows(model.empty_history())
+        return (
+            model.background(windows).law(parameters, windows.present).hazard(t[None, None])[:, 0]
+        )
+
 
 def _refuse_time_zero(background: Background) -> None:
     events = background.scored

@@ -51,6 +51,15 @@ def log_likelihood(
     return differences(differentiable(scan, back, *inputs))
 
 
+def inverse_rates(background: Background, parameters: Parameters, excitation: Tensor) -> Tensor:
+    """The mean of 1 / (z b + e) given each whole sequence, at `events_for(windows)`, (S, events)."""
+    windows = background.windows
+    rates = background.at_events(events_for(windows))(parameters)
+    exposure = frailty.accrued(background, windows.present)(parameters)
+    scan = partial(scans.evidence, *frailty.seen(windows, windows.present))
+    return call(scan, rates, excitation, exposure, frailty.variance(parameters))[2][1]
+
+
 def law(
     background: Background, parameters: Parameters, cuts: Cuts, excitation: Tensor
 ) -> "QuadratureLaw":

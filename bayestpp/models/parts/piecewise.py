@@ -69,6 +69,17 @@ class Piecewise(Baseline):
     def weights(self, p: Parameters) -> Tensor:
         """(S, D, M)."""
 
+    def bends(self, low: float, high: float, scale: float) -> np.ndarray:
+        pieces = self.pieces
+        if not pieces.period:
+            return np.unique(pieces.edges)
+        first, last = np.searchsorted(pieces.switches, [low, high])
+        offsets = np.unique(pieces.offsets[first : last + 1])
+        cycles = np.arange(low // pieces.period - 1, high // pieces.period + 2)
+        limits.check(len(cycles) * len(pieces.edges), "MAX_VALUES", "knots", "Use fewer.")
+        local = (cycles[:, None] * pieces.period + pieces.edges[:-1]).ravel()
+        return np.unique(local[:, None] - offsets)
+
     def prepare(self, p: Parameters) -> Parameters:
         return self._tables(self.weights(p))
 
