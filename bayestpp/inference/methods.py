@@ -10,9 +10,11 @@ from bayestpp.errors import ModelError
 from bayestpp.inference import engine, neural
 from bayestpp.inference.arviz import import_arviz
 from bayestpp.inference.baum_welch import fit_baum_welch, pseudo_counts
+from bayestpp.inference.etas import CountCoordinates
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.svi import fit_guide
 from bayestpp.models.base import Model
+from bayestpp.models.etas import ETAS
 from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.neural.model import Neural
 
@@ -20,8 +22,8 @@ Method = Callable[[Model, Any, Options], Result]
 """Takes a bound model, its training data and the options."""
 
 
-def target_for(model: Model, data: Any, options: Options) -> engine.Target:
-    """The model's posterior for the engine, started from `init` or from the family's starts."""
+def starts_for(model: Model, data: Any, options: Options) -> list[dict[str, torch.Tensor]]:
+    """Values of latent sites to start from: `init`, or the family's own."""
     starts = model.starts(model.windows(data), options.rng) or [{}]
     if options.init is not None:
         given = model.latent(options.init)
@@ -29,6 +31,12 @@ def target_for(model: Model, data: Any, options: Options) -> engine.Target:
             latent = [name for name, site in model.all_sites.items() if site.derive is None]
             raise ModelError(f"init gives {unused}, which are fixed or derived; give {latent}.")
         starts = [starts[len(starts) // 2] | given]
+    return starts
+
+
+def target_for(model: Model, data: Any, options: Options) -> engine.Target:
+    """The model's posterior for the engine."""
+    starts = starts_for(model, data, options)
     return engine.Target(lambda: model(data), starts=starts, seed=options.seed())
 
 
@@ -52,6 +60,17 @@ def run_nuts(target: engine.Target, options: Options) -> Result:
 def fit_nuts(model: Model, data: Any, options: Options) -> Result:
     options = replace(options, target_accept=options.target_accept or model.target_accept)
     return run_nuts(target_for(model, data, options), options)
+
+
+def fit_etas(model: Any, data: Any, options: Options) -> Result:
+    """NUTS in `CountCoordinates`, where they apply."""
+    counts = CountCoordinates(model, model.windows(data))
+    if not counts.applies:
+        return fit_nuts(model, data, options)
+    starts = [counts.forward(start) for start in starts_for(model, data, options)]
+    options = replace(options, target_accept=options.target_accept or model.target_accept)
+    result = run_nuts(engine.Target(counts, starts=starts, seed=options.seed()), options)
+    return replace(result, latent=counts.backward(result.latent))
 
 
 def fit_svi(model: Model, data: Any, options: Options) -> Result:
@@ -84,6 +103,7 @@ METHODS: dict[tuple[type[Model], str], Method] = {
     (Model, "nuts"): fit_nuts,
     (Model, "svi"): fit_svi,
     (Model, "map"): fit_map,
+    (ETAS, "nuts"): fit_etas,
     (GatedHMM, "map"): fit_gated_map,
     (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
     (Neural, "svi"): neural.fit_svi,

@@ -16,19 +16,21 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models.base import Model
 from bayestpp.models.etas_law import AftershockLaw, beta_of, gain_of
+from bayestpp.models.etas_structure import AftershockStructure
 from bayestpp.models.magnitudes import SLACK, MagnitudeRange, on_grid, productivity, read_bin
-from bayestpp.models.priors import around, number
+from bayestpp.models.priors import HalfStudentT, around, number
 from bayestpp.models.sites import Site, Values
-from bayestpp.process.draws import Parameters, blocks
+from bayestpp.process.draws import Parameters
+from bayestpp.scans.bridge import fused
+from bayestpp.scans.etas import EtasScan
 from bayestpp.scans.power_cuts import excitation_at
-from bayestpp.scans.power_law import excitation
 
 _TYPICAL = {"alpha": 1.5, "p": 1.1, "b_value": 1.0, "productivity": 0.02}
 _POSITIVE = constraints.positive
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ETAS(Model):
+class ETAS(AftershockStructure, Model):
     """Earthquakes that trigger aftershocks, which trigger their own (Ogata 1988).
 
     intensity(t) = `mu` + the sum over earlier events i of
@@ -110,7 +112,7 @@ class ETAS(Model):
         return next((x for x in given if x is not None), 0.0)
 
     def learn(self, windows: Windows) -> dict[str, Any]:
-        sizes, completeness = _magnitudes(windows), self.completeness_magnitude
+        sizes, completeness = magnitudes_of(windows), self.completeness_magnitude
         if completeness is None:
             if not len(sizes):
                 raise DataError("The data hold no events, so give completeness_magnitude.")
@@ -128,7 +130,7 @@ class ETAS(Model):
 
     def check(self, windows: Windows) -> None:
         super().check(windows)
-        sizes = _magnitudes(windows)
+        sizes = magnitudes_of(windows)
         least = windows.cached("least magnitude", lambda: sizes.min(initial=inf))
         threshold = self.completeness_magnitude
         threshold = self.magnitudes.lowest if threshold is None else threshold
@@ -144,7 +146,7 @@ class ETAS(Model):
         scale = self.time_scale
         unitless = {"productivity": Site({}, around(0.005, 1.5))}
         return {
-            "mu": Site({}, around(0.5 / scale, 2.0), unit=-1),
+            "mu": Site({}, HalfStudentT(3, number(0.5 / scale)), unit=-1, near_zero=True),
             "alpha": Site({}, dist.Gamma(number(2.0), number(1.75)), constraints.real),
             "c": Site({}, around(0.03 * scale, 3.0), _POSITIVE, unit=1),
             "p": Site({}, around(1.1, 0.25), _POSITIVE),
@@ -153,10 +155,12 @@ class ETAS(Model):
         } | self._type_sites()
 
     def _K(self, values: Values) -> Tensor:
+        return values["productivity"] * self.K_per_productivity(values)
+
+    def K_per_productivity(self, values: Values) -> Tensor:
         """`productivity` is K time_scale^(1 - p), for an event of the completeness magnitude."""
         above = self.reference - (self.completeness_magnitude or 0.0)
-        exponent = (values["p"] - 1) * log(self.time_scale) + values["alpha"] * above
-        return values["productivity"] * exponent.exp()
+        return torch.exp((values["p"] - 1) * log(self.time_scale) + values["alpha"] * above)
 
     def _type_sites(self) -> dict[str, Site]:
         mask = self.target_mask()
@@ -178,7 +182,7 @@ class ETAS(Model):
             for name in ("alpha", "p"):
                 if (fixed := self.all_sites[name].derive) is not None:
                     known[name] = fixed({})
-            unit = self._K(known | {"productivity": number(1.0)})
+            unit = self.K_per_productivity(known)
             latent["productivity"] = self.all_sites["K"].accept("K", values["K"]) / unit
         return latent
 
@@ -202,41 +206,38 @@ class ETAS(Model):
     ) -> AftershockLaw:
         """The law after each cut; its history's exponentials cover waits up to `reach`."""
         c, p = parameters["c"][:, None], parameters["p"][:, None]
-        weight, mix = productivity(parameters["alpha"], _magnitudes(windows) - self.reference)
+        weight, mix = productivity(parameters["alpha"], magnitudes_of(windows) - self.reference)
         history = excitation_at(c, p, weight, windows, cuts, pooled=True, mix=mix, reach=reach)
         shares = _shares(parameters, windows)[:, None] * torch.tensor(windows.at_risk(cuts))
         shares = shares.expand(len(c), -1, -1)
         return AftershockLaw(parameters, shares, history, self.magnitudes, self.reference)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        parts = blocks(len(parameters["mu"]), len(windows.times))
-        draws = ({name: x[some] for name, x in parameters.items()} for some in parts)
-        return torch.cat([self._log_likelihood(x, windows, groups) for x in draws])
-
-    def _log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        types, index, exposure = windows.cached(("etas", groups), lambda: _terms(windows, groups))
-        sizes = torch.tensor(_magnitudes(windows) - self.reference)
-        weight, shares = (
-            torch.exp(parameters["alpha"][:, None] * sizes),
-            _shares(parameters, windows),
-        )
-        gain, mu = gain_of(parameters)[:, None] * shares, parameters["mu"][:, None] * shares
-        c, p = parameters["c"][:, None, None], parameters["p"][:, None, None]
-        excited, integral = excitation(gain[..., None], c, p, weight, windows, groups)
-        logs = torch.log(excited + (mu if windows.D == 1 else mu.index_select(1, types)))
-        silence = integral + mu @ exposure
+        """That of the pooled events, plus each scored event's log share."""
+        sizes = magnitudes_of(windows) - self.reference
+        key = ("etas", groups, self.reference)
+        scan = windows.cached(key, lambda: EtasScan(windows, groups, sizes))
+        shares = _shares(parameters, windows)
+        live = (shares @ torch.tensor(scan.risk_sets.T)).expand(len(parameters["mu"]), -1)
+        kernel = (gain_of(parameters), parameters["alpha"], parameters["c"], parameters["p"])
+        pooled = fused(scan, groups.count, parameters["mu"], *kernel, live)
+        if windows.D == 1:
+            return pooled
+        group, kind, count = windows.cached(("etas tally", groups), lambda: _tally(windows, groups))
+        terms = (count * shares.index_select(1, kind).log()).expand(len(pooled), -1)
         if groups.count == 1:
-            return logs.sum(1, keepdim=True) - silence
-        return (-silence).index_add(1, index, logs)
+            return pooled + terms.sum(1, keepdim=True)
+        return pooled.index_add(1, group, terms)
 
     def factors(self, parameters: Parameters, windows: Windows) -> dict[str, Tensor]:
-        excess = _magnitudes(windows)[windows.scored] - self.magnitudes.edge
+        excess = magnitudes_of(windows)[windows.scored] - self.magnitudes.edge
         beta = beta_of(parameters)
         magnitudes = len(excess) * beta.log() - float(excess.sum()) * beta
         return super().factors(parameters, windows) | {"magnitudes": magnitudes}
 
 
-def _magnitudes(windows: Windows) -> np.ndarray:
+def magnitudes_of(windows: Windows) -> np.ndarray:
+    """Every event's magnitude, (N,)."""
     if windows.data.magnitudes is not None:
         return windows.data.magnitudes
     if len(windows.times):
@@ -253,10 +254,9 @@ def _shares(parameters: Parameters, windows: Windows) -> Tensor:
     return parameters.get("type_probs", torch.tensor(equal)[None])
 
 
-def _terms(windows: Windows, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
-    """Each scored event's type and group, and each type's time at risk by group, (D, groups)."""
-    events, intervals = np.flatnonzero(windows.scored), windows.intervals
-    sets, risk = windows.risk_sets
-    exposure = [np.bincount(groups.index, intervals.length * x[risk], groups.count) for x in sets.T]
-    arrays = (windows.types[events], groups.index[intervals.of(events)], np.stack(exposure))
-    return torch.tensor(arrays[0]), torch.tensor(arrays[1]), torch.tensor(arrays[2])
+def _tally(windows: Windows, groups: Groups) -> list[Tensor]:
+    """Each pair of a group and a type that has scored events, and how many."""
+    events = np.flatnonzero(windows.scored)
+    cells = groups.index[windows.intervals.of(events)] * windows.D + windows.types[events]
+    cells, counts = np.unique(cells, return_counts=True)
+    return [torch.tensor(x) for x in (*divmod(cells, windows.D), counts.astype(float))]

@@ -24,6 +24,8 @@ TOLERANCE = 1e-7
 """The kernel's relative error."""
 FINE_TOLERANCE = 1e-13
 """The same where precision costs nothing: in small data sets, and at cuts."""
+CHUNK = 64
+"""Rows past the table whose decays are computed together."""
 _SMALL = 300
 
 
@@ -56,11 +58,22 @@ def excitation(
     return both[:, : scan.scored], both[:, scan.scored :]
 
 
-def longest_lag(windows: Windows) -> float:
-    """The longest time from a sequence's first event to its end; 1 if there is none."""
-    filled = np.flatnonzero(np.diff(windows.offsets))
-    lags = windows.end[filled] - windows.times[windows.offsets[filled]]
-    return float(lags.max(initial=0.0)) or 1.0
+class Decays:
+    """One data set's nodes for any c and p, and `table(nodes)`, its first rows' decay factors."""
+
+    def __init__(self, windows: Windows, gap: np.ndarray) -> None:
+        filled = np.flatnonzero(np.diff(windows.offsets))
+        lags = windows.end[filled] - windows.times[windows.offsets[filled]]
+        small = len(gap) < _SMALL
+        self.gap, self.span = gap, (float(lags.max(initial=0.0)) or 1.0) * (4 if small else 1)
+        self.tolerance = FINE_TOLERANCE if small else TOLERANCE
+        self.table = lru_cache(maxsize=3)(partial(_table, gap))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"table": partial(_table, self.gap)}
+
+    def nodes(self, c: float, p: float) -> Nodes | None:
+        return nodes_for(self.span, c, p, self.tolerance)
 
 
 class _Scan:
@@ -71,18 +84,12 @@ class _Scan:
         spans = (rows.span_end, rows.span_risk, rows.span_group, rows.span_fresh, rows.risk_sets)
         self.arrays = (rows.gap, rows.target, rows.source, rows.event, *spans)
         self.scored, self.groups = int(windows.scored.sum()), groups.count
-        small = len(rows.gap) < _SMALL
-        self.span = longest_lag(windows) * (4 if small else 1)
-        self.tolerance = FINE_TOLERANCE if small else TOLERANCE
-        self.table = lru_cache(maxsize=3)(partial(_table, rows.gap))
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"table": partial(_table, self.arrays[0])}
+        self.decays = Decays(windows, rows.gap)
 
     def _nodes(self, c: np.ndarray, p: np.ndarray) -> Nodes | None:
         if not (p.min() > 0 and c.max() < np.inf):
             return None
-        return nodes_for(self.span, float(c.min()), float(p.max()), self.tolerance)
+        return self.decays.nodes(float(c.min()), float(p.max()))
 
     def forward(
         self, gain: np.ndarray, c: np.ndarray, p: np.ndarray, weight: np.ndarray
@@ -93,7 +100,7 @@ class _Scan:
                 values[:] = np.nan
                 continue
             height = gain[s, ..., None] * heights(nodes, c[s], p[s])[0]
-            decays = (nodes.rates, self.table(nodes))
+            decays = (nodes.rates, self.decays.table(nodes))
             _forward(*self.arrays, *decays, height, weight[s], values, values[self.scored :])
         return [out]
 
@@ -109,7 +116,7 @@ class _Scan:
         for s, pull in enumerate(upstream):
             if (nodes := self._nodes(c[s], p[s])) is None:
                 continue
-            shape, decays = heights(nodes, c[s], p[s]), (nodes.rates, self.table(nodes))
+            shape, decays = heights(nodes, c[s], p[s]), (nodes.rates, self.decays.table(nodes))
             height, pulls = (
                 gain[s, ..., None] * shape[0],
                 (pull[: self.scored], pull[self.scored :]),
@@ -131,9 +138,6 @@ def decay_table(lags: np.ndarray, rates: np.ndarray) -> np.ndarray:
         for k in range(len(rates)):
             table[n, k] = decay(lags[n] * rates[k])
     return table
-
-
-_CHUNK = 64  # rows past the table whose decays are computed together
 
 
 @reordered
@@ -168,7 +172,7 @@ def _forward(
                 before[s, k] = state[s, k]
         while row < span_end[j]:
             if row == high:
-                low, high = row, min(row + _CHUNK, len(gap))
+                low, high = row, min(row + CHUNK, len(gap))
                 kept = decay_table(gap[low:high], rates)
             last = min(span_end[j], high)
             for n in range(np.uint64(row), np.uint64(last)):
@@ -230,7 +234,7 @@ def _backward(
         first = span_end[j - 1] if j else 0
         while row > first:
             if row == low and row > len(table):
-                low = max(row - _CHUNK, len(table))
+                low = max(row - CHUNK, len(table))
                 kept = decay_table(gap[low:row], rates)
             elif row == low:
                 kept, low = table, 0

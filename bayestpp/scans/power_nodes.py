@@ -65,11 +65,12 @@ def _log_error(step: float, p: float) -> float:
 
 def heights(nodes: Nodes, c: np.ndarray, p: np.ndarray) -> np.ndarray:
     """Each node's coefficient, and its derivatives in c and in p, (3, *c.shape, M)."""
-    return _heights(*nodes, c.ravel(), p.ravel()).reshape(3, *c.shape, nodes.size)
+    return node_heights(*nodes, c.ravel(), p.ravel()).reshape(3, *c.shape, nodes.size)
 
 
 @jit
-def _heights(span: float, step: float, M: int, cs: np.ndarray, ps: np.ndarray) -> np.ndarray:
+def node_heights(span: float, step: float, M: int, cs: np.ndarray, ps: np.ndarray) -> np.ndarray:
+    """`heights` for flat arrays, (3, len(cs), M)."""
     out, share = np.zeros((3, len(cs), M)), np.empty(SLOW)
     for i in range(len(cs)):
         c, p = cs[i], ps[i]
