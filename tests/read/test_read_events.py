@@ -37,6 +37,12 @@ def test_without_start_numbers_stay():
     assert not data.token_roles.has_origin and data.clock.origin == 0
 
 
+def test_identifiers_saved_as_floats(write):
+    events = EVENTS.astype({"id": float})
+    for source in (events, write(events.to_csv())):
+        assert read(source, subjects=SUBJECTS).ids.tolist() == [2, 5, 10]
+
+
 def test_start_is_the_origin():
     data = tpp.read_events({"t": [104, 101]}, time="t", start=100, end=110, score_from=102)
     assert (data.times.tolist(), data.T_start[0], data.T_obs[0]) == ([1, 4], 2, 10)

@@ -120,6 +120,8 @@ class Column:
         if not isinstance(distinct, pa.Array):
             distinct = pa.array([cell_text(value) for value in distinct.tolist()], pa.string())
         texts = [normalize("NFC", text.strip()) for text in distinct.to_pylist()]
+        if all(_PLAIN_INTEGER.fullmatch(text.removesuffix(".0") or "0") for text in texts):
+            texts = [text.removesuffix(".0") or text for text in texts]  # integers saved as floats
         names = sorted(set(texts) - {""})
         if all(map(_PLAIN_INTEGER.fullmatch, names)):
             names.sort(key=int)
