@@ -41,14 +41,19 @@ class Schema:
         return np.zeros(len(data))
 
     def _match_types(self, data: EventDataset) -> dict[str, Any]:
-        if self.type_names is None or data.type_names in (None, self.type_names):
+        ours, theirs = self.type_names, data.type_names
+        if all(name.isdigit() for name in ours or theirs or ["unnamed"]):
+            # Against numeric codes, a type with no name is the code equal to its index.
+            ours = ours or tuple(map(str, range(self.D)))
+            theirs = theirs or tuple(map(str, range(data.D)))
+        if ours is None or theirs in (None, ours):
             if (largest := data.types.max(initial=0)) >= self.D:
                 raise DataError(f"An event has type {largest}, but the model has D={self.D} types.")
             return {} if data.D == self.D else {"types": data.types}
-        assert data.type_names is not None
+        assert theirs is not None
         index = np.zeros(data.D, dtype=np.int64)
         for kind in np.flatnonzero(np.bincount(data.types)):
-            index[kind] = type_index(data.type_names[kind], self.D, self.type_names)
+            index[kind] = type_index(theirs[kind], self.D, ours)
         return {"types": index[data.types]}
 
     def _match_unit(self, data: EventDataset) -> dict[str, Any]:
