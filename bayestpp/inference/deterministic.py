@@ -22,13 +22,14 @@ def deterministic_sites(
     model: Callable[[], Any], target: engine.Target, latent: Mapping[str, np.ndarray], seed: int
 ) -> dict[str, np.ndarray]:
     """(chains, draws, ...) each. A replay stands in for Pyro where it gives the same values."""
-    shape, names = next(iter(latent.values())).shape[:2], []
+    shape = next(iter(latent.values())).shape[:2]
+    names: list[str] = []
 
     def run(*values: Tensor) -> list[Tensor]:
         given = dict(zip(latent, values, strict=True))
         if target._joint.own_dtypes:
             given = {name: x.to(target.layout[name].dtype) for name, x in given.items()}
-        nodes = pyro.poutine.trace(pyro.condition(model, given)).get_trace().nodes
+        nodes: Any = pyro.poutine.trace(pyro.condition(model, given)).get_trace().nodes
         names[:] = [k for k, x in nodes.items() if (x.get("infer") or {}).get("_deterministic")]
         return [nodes[name]["value"] for name in names]
 

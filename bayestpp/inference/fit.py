@@ -108,8 +108,8 @@ def prepare(model: Model, data: Any) -> tuple[Model, Any]:
             f"The first argument must be a model, such as Hawkes(), not {given}. "
             "For a Pyro model of your own, call nuts(model, *arguments)."
         )
-    if isinstance(data, list | tuple) and type(model).as_dataset is Model.as_dataset:
-        data = as_dataset(data)  # pack it once
+    if type(model).as_dataset is Model.as_dataset:
+        data = as_dataset(data)  # packed once, and safe from later changes to a list or sequence
     model = model.bind(data)
     _check_scorable(model.windows(data))
     return model, data

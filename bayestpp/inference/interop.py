@@ -68,7 +68,7 @@ def _from_mcmc(model: Model, mcmc: Any) -> Result:
 @torch.no_grad()
 def _from_guide(model: Model, guide: Callable[[], Any], draws: int, seed: int) -> dict[str, Tensor]:
     def draw() -> dict[str, Tensor]:
-        nodes = pyro.poutine.trace(guide).get_trace().nodes
+        nodes: Any = pyro.poutine.trace(guide).get_trace().nodes
         return _latent(model, {k: x["value"] for k, x in nodes.items() if x["type"] == "sample"}, 0)
 
     with engine.seeded(seed), pyro.poutine.block():

@@ -38,7 +38,7 @@ def save(posterior: Posterior, path: str | PathLike[str]) -> None:
     if not (isinstance(posterior.data, EventDataset) or classes.is_plain(type(posterior.data))):
         state["data"] = posterior.model.as_dataset(posterior.data)
     text = json.dumps({name: encode(value) for name, value in state.items()}, allow_nan=False)
-    parts = {"state": text.encode(), "arrays": encode.buffer}
+    parts: dict[str, Any] = {"state": text.encode(), "arrays": encode.buffer}
     own = xr.Dataset({k: (f"{k}_byte", np.frombuffer(x, np.uint8)) for k, x in parts.items()})
     root = xr.Dataset(attrs={_VERSION_ATTRIBUTE: FORMAT, "bayestpp_version": __version__})
     image = BytesIO()  # HDF5 recovers badly from a full disk, so it never sees one
@@ -95,10 +95,22 @@ def _read(file: h5py.File) -> Posterior:
         samples[name] = torch.from_numpy(values).flatten(0, 1)
         state["chains"] = len(values)
     posterior = Posterior(samples=samples, **state)
-    model.windows(posterior.data)
+    _check_whole(posterior)
+    return posterior
+
+
+def _check_whole(posterior: Posterior) -> None:
+    """Refuse now what would otherwise fail at some later use."""
+    data = posterior.model.windows(posterior.data).data
+    if np.shape(data.ids) != (len(data),):
+        raise ValueError("its sequences do not have one name each")
     if posterior.process.batch_shape != (len(posterior),) or not len(posterior):
         raise ValueError("its draws do not fit its model")
-    return posterior
+    texts = [(posterior.method,), posterior.notes, posterior.fit_problems]
+    if not all(isinstance(x, tuple) and all(isinstance(y, str) for y in x) for x in texts):
+        raise ValueError("its notes are not text")
+    if any(np.shape(x)[:2] != posterior.shape for x in posterior.stats.values()):
+        raise ValueError("the sampler's record does not fit its draws")
 
 
 def _values(variable: h5py.Dataset) -> np.ndarray:

@@ -55,7 +55,7 @@ def summarise(posterior: "Posterior", prob: float) -> Summary:
 
 def _unit(power: float | None, unit: Any) -> str:
     one = unit.removesuffix("s") if unit else "time unit"
-    named = {0: "", None: "", 1: f"{one}s", -1: f"per {one}"}
+    named: dict[Any, str] = {0: "", None: "", 1: f"{one}s", -1: f"per {one}"}
     return named.get(power, f"{one}^{power or 0:g}")
 
 

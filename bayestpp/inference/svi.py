@@ -15,6 +15,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.ops.stats import fit_generalized_pareto
+from pyro.optim import PyroOptim
 from torch import Tensor
 
 from bayestpp.inference import engine
@@ -152,7 +153,7 @@ def _round(
     losses, visited = [], []
     with engine.seeded(seed), pyro.get_param_store().scope(), pyro.poutine.block():
         elbo = pyro.infer.Trace_ELBO(max_plate_nesting=0)
-        svi = pyro.infer.SVI(model, guide, pyro.optim.Adam(dict(_ADAM)), elbo)
+        svi = pyro.infer.SVI(model, guide, PyroOptim(torch.optim.Adam, _ADAM), elbo)
         for _ in range(steps):
             losses.append(svi.step())
             visited.append([x.numpy(force=True).copy() for x in parameters()])
