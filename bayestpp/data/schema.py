@@ -65,3 +65,13 @@ class Schema:
         names = ["times", "T_obs", "T_start", "T_entry", *([] if clock.dated else ["origins"])]
         ratio = data.clock.seconds / clock.seconds
         return {name: getattr(data, name) * ratio for name in names} | {"clock": clock}
+
+
+def names_for(seen: tuple[str, ...], D: int) -> tuple[str, ...]:
+    """Names for a model of D types whose training data name the types `seen`."""
+    indices = tuple(map(str, range(D)))
+    if len(seen) > D:
+        raise DataError(f"The data have {len(seen)} types, {list(seen)}, but the model has D={D}.")
+    if set(seen) < set(indices):  # codes that are indices already
+        return indices
+    return (*seen, *(f"unseen {k}" for k in range(len(seen), D)))

@@ -18,7 +18,7 @@ from bayestpp import limits
 from bayestpp.data.clock import Clock
 from bayestpp.data.events import EventDataset, Events, as_dataset
 from bayestpp.data.roles import TokenRoles
-from bayestpp.data.schema import Schema
+from bayestpp.data.schema import Schema, names_for
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models import sites as site_tools
@@ -333,7 +333,7 @@ class Model(ABC):
         """This model's own settings, with the data's standing in for those that are unset."""
         D, names = self.D or data.D, self.type_names
         if names is None and data.type_names is not None and not self.is_bound:
-            names = (*data.type_names, *map(str, range(data.D, D)))[:D]
+            names = names_for(data.type_names, D)
         roles = self.token_roles
         if self._unset("token_roles"):
             roles = data.token_roles.named(data.type_names) if data.type_names else data.token_roles

@@ -85,3 +85,13 @@ def test_durations():
     for clock, wait in [(days, "soon"), (days, "3M"), (Clock(), "1D")]:
         with pytest.raises(ValueError, match="duration"):
             clock.durations(wait)
+
+
+@pytest.mark.parametrize(
+    ("seen", "names", "types"),
+    [("12", ("0", "1", "2"), [1, 2]), ("ab", ("a", "b", "unseen 2"), [0, 1])],
+)
+def test_a_model_may_have_more_types_than_its_data(seen, names, types):
+    data = tpp.EventDataset([E([1.0, 2.0], [0, 1])], type_names=list(seen))
+    model = tpp.Poisson(3).bind(data)
+    assert model.type_names == names and model.windows(data).types.tolist() == types
