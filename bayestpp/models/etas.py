@@ -1,6 +1,6 @@
 """The epidemic-type aftershock sequence (ETAS) model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from math import inf, isfinite, log
 from numbers import Real
@@ -21,9 +21,12 @@ from bayestpp.models.magnitudes import SLACK, MagnitudeRange, on_grid, productiv
 from bayestpp.models.priors import HalfStudentT, around, number
 from bayestpp.models.sites import Site, Values
 from bayestpp.process.draws import Parameters
+from bayestpp.process.numerics import times_wait
 from bayestpp.scans.bridge import fused
 from bayestpp.scans.etas import EtasScan
-from bayestpp.scans.power_cuts import excitation_at
+from bayestpp.scans.power_cuts import excitation_at, power_integral
+from bayestpp.scans.power_law import excitation
+from bayestpp.scans.records import previous_larger
 
 _TYPICAL = {"alpha": 1.5, "p": 1.1, "b_value": 1.0, "productivity": 0.02}
 _POSITIVE = constraints.positive
@@ -72,7 +75,7 @@ class ETAS(AftershockStructure, Model):
     max_magnitude: float = 9.5
     lowest_magnitude: float | None = field(default=None, repr=False)
 
-    target_accept: ClassVar[float | None] = 0.9
+    target_accept: ClassVar[float | None] = 0.95
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,11 +147,11 @@ class ETAS(AftershockStructure, Model):
 
     def sites(self) -> dict[str, Site]:
         scale = self.time_scale
-        unitless = {"productivity": Site({}, around(0.005, 1.5))}
+        unitless = {"productivity": Site({}, around(0.004, 1.4))}
         return {
             "mu": Site({}, HalfStudentT(3, number(0.5 / scale)), unit=-1, near_zero=True),
-            "alpha": Site({}, dist.Gamma(number(2.0), number(1.75)), constraints.real),
-            "c": Site({}, around(0.03 * scale, 3.0), _POSITIVE, unit=1),
+            "alpha": Site({}, dist.Gamma(number(2.0), number(2.0)), constraints.real),
+            "c": Site({}, around(0.03 * scale, 2.5), _POSITIVE, unit=1),
             "p": Site({}, around(1.1, 0.25), _POSITIVE),
             "K": Site({}, unit=None, parents=unitless, derive=self._K),
             "b_value": Site({}, around(1.0, 0.25), _POSITIVE, optional=True),
@@ -208,7 +211,9 @@ class ETAS(AftershockStructure, Model):
         c, p = parameters["c"][:, None], parameters["p"][:, None]
         weight, mix = productivity(parameters["alpha"], magnitudes_of(windows) - self.reference)
         history = excitation_at(c, p, weight, windows, cuts, pooled=True, mix=mix, reach=reach)
-        shares = _shares(parameters, windows)[:, None] * torch.tensor(windows.at_risk(cuts))
+        shares = _shares(parameters, windows.predictable)[:, None] * torch.tensor(
+            windows.at_risk(cuts)
+        )
         shares = shares.expand(len(c), -1, -1)
         return AftershockLaw(parameters, shares, history, self.magnitudes, self.reference)
 
@@ -217,7 +222,7 @@ class ETAS(AftershockStructure, Model):
         sizes = magnitudes_of(windows) - self.reference
         key = ("etas", groups, self.reference)
         scan = windows.cached(key, lambda: EtasScan(windows, groups, sizes))
-        shares = _shares(parameters, windows)
+        shares = _shares(parameters, windows.predictable)
         live = (shares @ torch.tensor(scan.risk_sets.T)).expand(len(parameters["mu"]), -1)
         kernel = (gain_of(parameters), parameters["alpha"], parameters["c"], parameters["p"])
         pooled = fused(scan, groups.count, parameters["mu"], *kernel, live)
@@ -235,6 +240,67 @@ class ETAS(AftershockStructure, Model):
         magnitudes = len(excess) * beta.log() - float(excess.sum()) * beta
         return super().factors(parameters, windows) | {"magnitudes": magnitudes}
 
+    # What `forecast.structure` asks. Types' shares cancel out of who triggered whom.
+
+    def baseline_curve(self, parameters: Parameters, t: Tensor) -> Tensor:
+        """The background rate, (S, Q, D)."""
+        rates = parameters["mu"][:, None] * _shares(parameters, self.predictable_mask.numpy())
+        return rates[:, None].expand(-1, len(t), -1)
+
+    def kernel_curve(self, parameters: Parameters, lag: Tensor) -> Tensor:
+        """The kernel of an event of the reference magnitude, (S, Q, D, D)."""
+        return self._by_pair(parameters, _omori(parameters, lag))
+
+    def branching(self, parameters: Parameters) -> Tensor:
+        """The mean number of direct aftershocks, (S, D, D); infinite if `p` is 1 or less."""
+        alpha, sizes = parameters["alpha"], self.magnitudes
+        mean = sizes.mean_productivity(alpha, beta_of(parameters))
+        gain = gain_of(parameters) * mean * torch.exp(alpha * (sizes.lowest - self.reference))
+        area = power_integral(number(0.0), number(inf), parameters["c"], parameters["p"])
+        return self._by_pair(parameters, times_wait(gain, area)[:, None])[:, 0]
+
+    def _by_pair(self, parameters: Parameters, values: Tensor) -> Tensor:
+        """Share `values` (S, Q) out over targets, and repeat them over sources."""
+        shares = _shares(parameters, self.predictable_mask.numpy())[:, None]
+        return times_wait(shares, values[..., None])[..., None].expand(-1, -1, -1, self.num_types)
+
+    def causes(self, parameters: Parameters, windows: Windows) -> tuple[Tensor, Tensor]:
+        """Each scored event's chance of being background, and its pooled intensity, (S, E)."""
+        weight = self._weight(parameters, magnitudes_of(windows))
+        kernel = (gain_of(parameters), parameters["c"], parameters["p"])
+        gain, c, p = (x[:, None, None].expand(-1, windows.D, 1) for x in kernel)
+        mu = parameters["mu"][:, None]
+        rate = mu + excitation(gain, c, p, weight, windows, windows.whole)[0]
+        return mu / rate, rate
+
+    def rivals(self, windows: Windows, parameters: Parameters) -> Iterator[tuple[np.ndarray, ...]]:
+        """An event loses to any later one that is as productive, so only records compete."""
+        events = np.flatnonzero(windows.scored)
+        owner = windows.data.sequence_index[events]
+        latest = windows.locate(owner, windows.times[events], inclusive=False) - 1
+        for sign in (1, -1) if (parameters["alpha"] < 0).any() else (1,):
+            previous = previous_larger(sign * magnitudes_of(windows))
+            rows, rival = np.arange(len(events)), latest
+            while (own := rival >= windows.offsets[owner[rows]]).any():
+                yield rows[own], rival[own]
+                rows, rival = rows[own], previous[rival[own]]
+
+    def influence(
+        self, parameters: Parameters, windows: Windows, child: np.ndarray, parent: np.ndarray
+    ) -> Tensor:
+        """What each `parent` adds to the pooled intensity of its `child`, (S, n)."""
+        lag = torch.tensor(windows.times[child] - windows.times[parent])
+        return self._weight(parameters, magnitudes_of(windows)[parent]) * _omori(parameters, lag)
+
+    def _weight(self, parameters: Parameters, magnitudes: np.ndarray) -> Tensor:
+        return torch.exp(parameters["alpha"][:, None] * torch.tensor(magnitudes - self.reference))
+
+
+def _omori(parameters: Parameters, lag: Tensor) -> Tensor:
+    """K (lag + c)^-p, (S, Q)."""
+    K, c, p = (parameters[name][:, None] for name in ("K", "c", "p"))
+    return K * torch.exp(-p * torch.log(lag + c))
+
 
 def magnitudes_of(windows: Windows) -> np.ndarray:
     """Every event's magnitude, (N,)."""
@@ -248,9 +314,9 @@ def magnitudes_of(windows: Windows) -> np.ndarray:
     return np.empty(0)
 
 
-def _shares(parameters: Parameters, windows: Windows) -> Tensor:
+def _shares(parameters: Parameters, predictable: np.ndarray) -> Tensor:
     """Each type's share of the intensity, (S or 1, D); equal unless `type_probs` is given."""
-    equal = windows.predictable / max(windows.predictable.sum(), 1)
+    equal = predictable / max(predictable.sum(), 1)
     return parameters.get("type_probs", torch.tensor(equal)[None])
 
 
