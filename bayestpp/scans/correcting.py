@@ -102,7 +102,7 @@ def simulate_correcting(
     room: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Continue K histories under S draws from `log_rate` (S, K, D), until `room` events are held."""
+    """Continue K histories under S draws from `log_rate` (S, K, D), or stop past `room` events."""
     S, K, D = log_rate.shape
     lengths, size = np.zeros((S, K), np.int64), 0
     waits, types = np.empty(1024), np.empty(1024, np.int64)

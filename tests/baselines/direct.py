@@ -130,6 +130,8 @@ def case(name, model, rate, covariates=False, frailty=False, excitation=None, **
     base = Case(
         name, model, values, background, decorate=decorate if covariates else None, **options
     )
+    if not frailty and excitation:
+        return replace(base, intensity=lambda *args: background(*args) + excitation(*args))
     if not frailty:
         return base
     return replace(

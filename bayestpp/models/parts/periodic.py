@@ -13,7 +13,6 @@ from bayestpp.data.clock import UNIT_SECONDS
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models.base import Model
-from bayestpp.models.parts.baseline import Evaluator
 from bayestpp.models.parts.baselines import check_positive, rate_site
 from bayestpp.models.parts.piecewise import Pieces, Piecewise, check_knots, local_powers
 from bayestpp.models.parts.smoothing import loop, smooth
@@ -27,7 +26,7 @@ _AHEAD = 30 * 52  # weeks past the data for which changes of the clock are follo
 
 
 class _Calendar(NamedTuple):
-    """A unit's seconds, the Monday (in Unix seconds) that is time 0, the zone, and weeks covered."""
+    """A unit's seconds, the Monday (in Unix seconds) that is time 0, a zone, and weeks covered."""
 
     seconds: float
     monday: float = 0.0
@@ -164,16 +163,6 @@ class Periodic(Piecewise):
             return pieces
         switches, offsets = _switches(zone, monday, weeks)
         return replace(pieces, switches=(switches - monday) / seconds, offsets=offsets / seconds)
-
-    def at_events(self, t: np.ndarray, kind: np.ndarray, D: int, log: bool) -> Evaluator:
-        return super().at_events(self._nudged(t), kind, D, log)
-
-    def condense(self, t: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, ...]:
-        return super().condense(self._nudged(t), cell)
-
-    def _nudged(self, t: np.ndarray) -> np.ndarray:
-        """Rounding must not move an event at midnight to the day before."""
-        return t + 1e-12 * np.abs(t) if self._days > 1 else t
 
 
 def _mean_one(values: object, curve: Tensor) -> Tensor:

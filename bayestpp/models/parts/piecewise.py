@@ -44,8 +44,11 @@ class Pieces:
 
     def wrap(self, local: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The piece at each time on the local clock, the time into it, and the cycles so far."""
-        phase, edges = local % self.period if self.period else local, torch.tensor(self.edges)
+        edges, phase = torch.tensor(self.edges), local
+        if self.period:  # rounding must not move an event at midnight to the day before
+            phase = (local + 1e-10 * self.period) % self.period
         piece = torch.searchsorted(edges[1:], phase.detach().contiguous(), right=True)
+        phase = phase - 1e-10 * self.period
         return (
             piece,
             phase - edges[piece],
@@ -286,7 +289,7 @@ class Spline(Knotted):
 
 
 def local_powers(knots: np.ndarray, degree: int) -> np.ndarray:
-    """The B-splines of each inner interval as polynomials from its start, [piece, spline, power]."""
+    """Each inner interval's B-splines as polynomials from its start, [piece, spline, power]."""
     if degree == 0:
         return np.ones((len(knots) - 1, 1, 1))
     from scipy.interpolate import BSpline
