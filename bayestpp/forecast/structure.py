@@ -6,6 +6,7 @@ trigger others, the methods of `Triggering`.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -152,7 +153,7 @@ def _runs(windows: Windows, draws: int) -> Iterator[tuple[int, int]]:
     """Runs of whole sequences with about a block of numbers each."""
     starts = [some.start for some in blocks(len(windows.times), draws // 4)]
     cuts = np.unique([0, *np.searchsorted(windows.offsets[:-1], starts), len(windows)]).tolist()
-    return zip(cuts[:-1], cuts[1:], strict=True)
+    return pairwise(cuts)
 
 
 def _likeliest(

@@ -14,6 +14,7 @@ from bayestpp.models.excitation import linked
 from bayestpp.models.excitation.base import Excitation
 from bayestpp.models.excitation.decays import Decays
 from bayestpp.models.excitation.linear import AddedLaw
+from bayestpp.models.excitation.linked_law import LinkedLaw
 from bayestpp.models.laws import DecayLaw
 from bayestpp.models.parts import excited
 from bayestpp.models.parts.background import WithBaseline
@@ -112,7 +113,7 @@ class Hawkes(WithBaseline):
         base = background.law(parameters, cuts)
         if self.link:
             link = Link(self.link, self.time_scale)
-            return linked.LinkedLaw(base, excitation, trail, at_risk, link)
+            return LinkedLaw(base, excitation, trail, at_risk, link)
         return AddedLaw(base, excitation, trail, at_risk)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:

@@ -1,7 +1,7 @@
 """The sum of piecewise polynomial kernels over past events, all along a sequence.
 
 Between two moments at which some event's lag passes a knot, the sum is one polynomial for each
-target. A sweep updates it at each such moment, so an event costs O(knots D), however many others
+target. A sweep updates it at each such moment, so an event costs n(knots D), however many others
 are in reach. The polynomial is rebuilt about a new anchor before rounding errors can grow.
 """
 
@@ -33,6 +33,14 @@ class Sweep(NamedTuple):
     sign: np.ndarray
 
 
+@inline
+def stride_for(knots: np.ndarray, degree: int) -> float:
+    """How far from its anchor a running polynomial stays accurate to about 1e-10."""
+    if len(knots) < 2:
+        return np.inf
+    return min(np.diff(knots).min() * 1e6 ** (1 / max(degree, 1)), 4 * knots[-1])
+
+
 @jit
 def plan_sweep(
     knots: np.ndarray,
@@ -46,7 +54,7 @@ def plan_sweep(
 ) -> Sweep:
     """The sweep over ordered panels, of which panel i has seen the events `first[i]:upto[i]`."""
     P, pieces = len(begin), len(knots) - 1
-    stride = min(np.diff(knots).min() * 1e6 ** (1 / max(degree, 1)), 4 * knots[-1])
+    stride = stride_for(knots, degree)
     fresh, done, start = np.zeros(P, np.bool_), np.zeros(P, np.int64), np.zeros(P)
     passed, before = np.zeros(pieces + 1, np.int64), np.zeros(pieces + 1, np.int64)
     changes, anchor = [(0, 0.0, 0.0)], 0.0
@@ -93,9 +101,9 @@ def _shift(order: tuple[int, ...], offset: float, sign: float, matrix: np.ndarra
 def _forward(
     sweep: Sweep, nodes: np.ndarray, order: tuple[int, ...], table: np.ndarray
 ) -> tuple[np.ndarray]:
-    S, O, D = len(table), len(order), table.shape[3]
+    S, n, D = len(table), len(order), table.shape[3]
     values = np.empty((S, len(sweep.done), len(nodes), D))
-    state, matrix = np.zeros((O, D)), np.zeros((O, O))
+    state, matrix = np.zeros((n, D)), np.zeros((n, n))
     for s in range(S):
         for i in range(len(sweep.done)):
             if sweep.fresh[i]:
@@ -104,14 +112,14 @@ def _forward(
                 _shift(order, sweep.offset[c], sweep.sign[c], matrix)
                 row = np.uint64(sweep.row[c])
                 for d in range(D):
-                    for k in range(O):
-                        for j in range(k, O):
+                    for k in range(n):
+                        for j in range(k, n):
                             state[k, d] += matrix[k, j] * table[s, row, j, d]
             for q in range(len(nodes)):
                 x = sweep.start[i] + nodes[q] * sweep.width[i]
                 for d in range(D):
                     value = 0.0
-                    for k in range(O - 1, -1, -1):
+                    for k in range(n - 1, -1, -1):
                         value = value * x + state[k, d]
                     values[s, i, q, d] = value
     return (values,)
@@ -121,23 +129,23 @@ def _forward(
 def _backward(
     sweep: Sweep, nodes: np.ndarray, order: tuple[int, ...], upstream: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray]:
-    S, O, D = len(table), len(order), table.shape[3]
-    gradient, state, matrix = np.zeros_like(table), np.zeros((O, D)), np.zeros((O, O))
+    S, n, D = len(table), len(order), table.shape[3]
+    gradient, state, matrix = np.zeros_like(table), np.zeros((n, D)), np.zeros((n, n))
     for s in range(S):
         for i in range(len(sweep.done) - 1, -1, -1):
             for q in range(len(nodes)):
                 x = sweep.start[i] + nodes[q] * sweep.width[i]
                 for d in range(D):
                     value = upstream[s, i, q, d]
-                    for k in range(O):
+                    for k in range(n):
                         state[k, d] += value
                         value *= x
             for c in range(sweep.done[i - 1] if i else 0, sweep.done[i]):
                 _shift(order, sweep.offset[c], sweep.sign[c], matrix)
                 row = np.uint64(sweep.row[c])
                 for d in range(D):
-                    for k in range(O):
-                        for j in range(k, O):
+                    for k in range(n):
+                        for j in range(k, n):
                             gradient[s, row, j, d] += matrix[k, j] * state[k, d]
             if sweep.fresh[i]:
                 state[:] = 0.0

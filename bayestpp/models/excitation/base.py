@@ -18,12 +18,14 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.process.draws import Parameters, blocks
 from bayestpp.process.paths import check_room
 from bayestpp.scans.features import SLACK
+from bayestpp.scans.thinning import DecayingTerms, PolynomialTerms
 
 if TYPE_CHECKING:
     from bayestpp.models.base import Model
     from bayestpp.models.parts.kernels import Kernel
 
 Index = Tensor | np.ndarray | int
+Terms = tuple[DecayingTerms, PolynomialTerms]
 
 
 class Births(NamedTuple):
@@ -214,6 +216,10 @@ class Trail:
     def drive(self, start: Tensor, nodes: Tensor) -> Drive:
         """The excitation on panels from `start` (S or 1, K, P), with `nodes` (S or 1, K, P, n)."""
         return Drive(self.hazard(nodes.flatten(2)).unflatten(2, nodes.shape[2:]))
+
+    def terms(self, scale: float) -> Terms | None:
+        """The trail as compiled thinning takes it, in units of `scale`, if it can be."""
+        return None
 
     def after(self, wait: Tensor, mark: Tensor, fired: Tensor) -> "Trail":
         """The trail `wait` later, where each path that `fired` has a new event; (S, K) each."""

@@ -16,6 +16,7 @@ from bayestpp.models.excitation.base import (
     Excitation,
     Panels,
     RecentEvents,
+    Terms,
     Trail,
     scored_cuts,
 )
@@ -26,6 +27,7 @@ from bayestpp.scans.decayed import decayed_counts
 from bayestpp.scans.mixtures import mixture_terms
 from bayestpp.scans.power_nodes import nodes_for
 from bayestpp.scans.rows import rows_of
+from bayestpp.scans.thinning import DecayingTerms, PolynomialTerms
 
 
 class Decays(Excitation):
@@ -110,6 +112,19 @@ class Decaying(Trail):
         rates = self.rates[:, None, None]
         heights = self.pending[:, :, None] * rates * torch.exp(-rates * start[..., None, None])
         return Drive(None, heights, self.rates)
+
+    def terms(self, scale: float) -> Terms:
+        (S, K, D, _), decays = self.pending.shape, self.decays
+        parts = (
+            self.pending * self.rates[:, None],
+            self.rates.expand(S, D, -1),
+            decays.mass * decays.rate,
+        )
+        ages = np.zeros((K, 0))
+        nothing = PolynomialTerms(
+            np.zeros(1), np.zeros((S, D, 0, 1, D)), ages, ages.astype(np.int64)
+        )
+        return DecayingTerms(*((x * scale).contiguous().numpy() for x in parts)), nothing
 
     def after(self, wait: Tensor, mark: Tensor, fired: Tensor) -> "Decaying":
         mass = self.decays.mass

@@ -1,11 +1,10 @@
-"""The likelihood and next-event law under a link, by quadrature.
+"""The likelihood under a link, by quadrature.
 
 Time is cut into panels on which the baseline and the kernels are smooth: at events, wherever a
 lag passes a knot, and where the baseline bends. `scans.quadrature` integrates each panel.
 """
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -14,45 +13,38 @@ from torch import Tensor
 
 from bayestpp import limits
 from bayestpp.data.windows import Groups
-from bayestpp.models.excitation.base import Births, Drive, Excitation, Panels
-from bayestpp.models.excitation.linear import TrailLaw, merged
-from bayestpp.models.parts.arrivals import BaselineLaw, first_events
+from bayestpp.models.excitation.base import Drive, Excitation, Panels
 from bayestpp.models.parts.background import Background
 from bayestpp.models.parts.baseline import Baseline
 from bayestpp.models.parts.baselines import Constant
 from bayestpp.models.parts.links import Link
-from bayestpp.process.draws import Parameters, blocks
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.draws import Parameters
 from bayestpp.scans import quadrature
 
 NODES = 8
-FAR = 2.0**50
-"""In time scales: the wait after which only the baseline is left."""
-_AHEAD = 16  # panels that a simulation integrates at a time
-_BENDS = 256  # of the baseline, after a cut; later panels rely on the baseline's exact integral
 
 
-def _is_flat(baseline: Baseline) -> bool:
+def is_flat(baseline: Baseline) -> bool:
     return type(baseline) is Constant
 
 
-def _nodes(excitation: Excitation, baseline: Baseline) -> np.ndarray:
-    return quadrature.gauss(excitation.nodes if _is_flat(baseline) else NODES)[0]
+def nodes_for(excitation: Excitation, baseline: Baseline) -> np.ndarray:
+    return quadrature.gauss(excitation.nodes if is_flat(baseline) else NODES)[0]
 
 
-def _grading(excitation: Excitation, baseline: Baseline) -> np.ndarray:
+def grading_for(excitation: Excitation, baseline: Baseline) -> np.ndarray:
     """Waits after an event at which to start new panels, so that none is long for its age."""
-    if excitation.smooth_between_knots and _is_flat(baseline):
+    if excitation.smooth_between_knots and is_flat(baseline):
         return np.empty(0)
     short = [] if excitation.smooth_between_knots else 3.0 ** np.arange(-6, 0)
     return np.append(short, 2.0 ** np.arange(50)) * excitation.model.time_scale
 
 
-def _arguments(link: Link, rates: Tensor, drive: Drive, width: Tensor) -> list[Tensor]:
+def arguments_of(link: Link, rates: Tensor, drive: Drive, width: Tensor) -> list[Tensor]:
     """What `quadrature` takes, from baseline `rates` (S, ..., n, D) and a `width` (S or 1, ...)."""
     values, scale = link.argument(rates), link.scale
     values = values if drive.values is None else values + scale * drive.values
-    values = values.flatten(1, -3)
+    values = values.expand(-1, *width.shape[1:], -1, -1).flatten(1, -3)
     S, P, _, D = values.shape
     if drive.heights is None or drive.rates is None:
         decays = [values.new_zeros(S, P, D, 0), values.new_zeros(S, 1, 0)]
@@ -61,9 +53,9 @@ def _arguments(link: Link, rates: Tensor, drive: Drive, width: Tensor) -> list[T
     return [width.flatten(1) / scale, values, *decays]
 
 
-def _correction(link: Link, rates: Tensor, width: Tensor, exact: Tensor) -> Tensor:
+def correction(link: Link, rates: Tensor, width: Tensor, exact: Tensor) -> Tensor:
     """The baseline's exact integral over its quadrature, which makes the rule exact without events."""
-    alone = quadrature.integrate(link.code, *_arguments(link, rates, Drive(), width))
+    alone = quadrature.integrate(link.code, *arguments_of(link, rates, Drive(), width))
     usable = (alone > 0) & (alone < inf)
     return torch.where(usable, exact.flatten(1, -2) / torch.where(usable, alone, 1.0), 0.0)
 
@@ -76,20 +68,21 @@ def integrals(
     key = ("panels", tuple(excitation.knots), excitation.nodes, link.scale)
     panels = background.cached(key, lambda: _panels(excitation, background))
     width, base = torch.tensor(panels.width)[None], background.law(p, panels.cuts)
-    if _is_flat(baseline):
-        rates = base.factor[:, :, None] * p["mu"][:, None, None]
+    if is_flat(baseline):
+        rates = p["mu"][:, None, None]
+        rates = rates * base.factor[:, :, None] if background.design.size else rates
     else:
         waits = width[..., None] * torch.tensor(panels.nodes)
         rates = base.factor[:, :, None] * baseline.rate(
             base.p, (base.time[..., None] + waits)[..., None]
         )
     drive = excitation.drive(windows, panels)
-    each = quadrature.integrate(link.code, *_arguments(link, rates, drive, width))
-    if not _is_flat(baseline):
+    each = quadrature.integrate(link.code, *arguments_of(link, rates, drive, width))
+    if not is_flat(baseline):
         spans = background.cached(
             (key, "spans"), lambda: baseline.over_spans(background.clock(panels.cuts), panels.width)
         )
-        each = each * _correction(link, rates, width, base.factor * spans(background.shaped(p)))
+        each = each * correction(link, rates, width, base.factor * spans(background.shaped(p)))
     if not (at_risk := windows.at_risk(panels.cuts)).all():
         each = each.masked_fill(torch.tensor(~at_risk), 0.0)
     if groups.count == 1:
@@ -112,7 +105,7 @@ def _panels(excitation: Excitation, background: Background) -> Panels:
     parts = [
         (np.arange(len(intervals)), np.zeros(len(intervals))),
         (holder, time - begin[holder]),
-        _inside(_grading(excitation, baseline), np.zeros(len(intervals)), length),
+        _inside(grading_for(excitation, baseline), np.zeros(len(intervals)), length),
         _inside(bends, clock, length),
     ]
     interval, offset = map(np.concatenate, zip(*parts, strict=True))
@@ -123,7 +116,7 @@ def _panels(excitation: Excitation, background: Background) -> Panels:
     used = (width > 0) | (np.arange(len(width)) == 0)
     interval, offset, width = interval[used], offset[used], width[used]
     cuts = replace(intervals.cuts[interval], time=begin[interval] + offset)
-    nodes = _nodes(excitation, baseline)
+    nodes = nodes_for(excitation, baseline)
     remedy = "Use fewer knots or types, or minibatches."
     limits.check(len(width) * len(nodes) * windows.D, "MAX_VALUES", "quadrature values", remedy)
     return Panels(cuts, width, interval, nodes)
@@ -136,149 +129,3 @@ def _inside(points: np.ndarray, start: np.ndarray, length: np.ndarray) -> tuple[
     limits.check(counts.sum(), "MAX_VALUES", "quadrature panels", "Use a smoother baseline.")
     row = np.repeat(np.arange(len(start)), counts)
     return row, points[np.arange(len(row)) + (first - np.cumsum(counts) + counts)[row]] - start[row]
-
-
-def _next_bends(baseline: Baseline, time: np.ndarray, count: int, scale: float) -> np.ndarray:
-    """The waits from each time for the baseline's next `count` bends; inf past the last."""
-    for ahead in scale * 32.0 ** np.arange(3):
-        bends = baseline.bends(time.min(), time.max() + ahead, scale)
-        if (bends > time.max()).sum() >= count:
-            break
-    index = np.searchsorted(bends, time, "right")[..., None] + np.arange(min(count, len(bends)))
-    return np.append(bends, inf)[np.minimum(index, len(bends))] - time[..., None]
-
-
-@dataclass(frozen=True, eq=False)
-class LinkedLaw(TrailLaw):
-    """The `link` of the baseline and the trail. `at_risk` is (K, D), or (S, K, D) in simulation."""
-
-    base: BaselineLaw
-    link: Link
-    _sums: dict[bool, Tensor] = field(default_factory=dict, init=False)
-
-    def hazard(self, wait: Tensor) -> Tensor:
-        rates = self.link.rate(self.base.hazard(wait), self.trail.hazard(wait))
-        return rates * self.at_risk[..., None, :]
-
-    def cumulative(self, wait: Tensor) -> Tensor:
-        edges, far = self._edges, FAR * self.link.scale
-        near = wait.clamp(max=far).expand(-1, self.shape[1], -1)
-        flat = near.detach().transpose(0, 1).flatten(1).contiguous()
-        index = (torch.searchsorted(edges[0], flat) - 1).clamp(min=0)
-        index = index.unflatten(1, (len(near), -1)).transpose(0, 1)
-        start = edges.take_along_dim(index, -1)
-        before = self._up_to(int(index.max())).take_along_dim(index[..., None], 2)
-        total = before + self._integrals(start, near - start)[0]
-        if not (wait > far).any():
-            return total
-        return total + (self.base.cumulative(wait) - self.base.cumulative(near))
-
-    @cached_property
-    def _edges(self) -> Tensor:
-        """(1, K, panels + 1)."""
-        edges = self._cut(torch.zeros(1, self.shape[1], dtype=torch.float64), _BENDS)
-        return edges[..., : int((edges < FAR * self.link.scale).sum(-1).max()) + 1].contiguous()
-
-    def _cut(self, quiet: Tensor, bends: int) -> Tensor:
-        """Rising waits from 0 to `FAR`, when the last event was `quiet` (S or 1, K) ago."""
-        baseline, far, time = self.base.baseline, FAR * self.link.scale, self.base.time
-        quiet = quiet[..., None]
-        parts = [self.trail.edges(), torch.tensor(_grading(self.excitation, baseline)) - quiet]
-        if bends and not _is_flat(baseline):
-            parts.append(torch.tensor(_next_bends(baseline, time.numpy(), bends, self.link.scale)))
-        inner = [x.masked_fill(~((x > 0) & (x < far)), far) for x in parts]
-        return merged(torch.zeros_like(quiet), *inner, torch.full_like(quiet, far))
-
-    def _up_to(self, count: int) -> Tensor:
-        """The integrals up to each of the first `count` + 1 edges, at least, (S, K, edges, D)."""
-        mode, (S, K), D = torch.is_grad_enabled(), self.shape, self.excitation.D
-        parts = [self._sums.get(mode, self._edges.new_zeros(S, K, 1, D))]
-        edges = self._edges[..., parts[0].shape[2] - 1 : count + 1]
-        if edges.shape[-1] < 2:
-            return parts[0]
-        for k in blocks(edges.shape[-1] - 1, S * K * NODES * self.excitation.kernel.size(D)):
-            each = self._integrals(edges[..., :-1][..., k], edges.diff()[..., k])[0]
-            parts.append(parts[-1][:, :, -1:] + each.cumsum(2))
-        self._sums[mode] = torch.cat(parts, 2)
-        return self._sums[mode]
-
-    def _integrals(self, start: Tensor, width: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Over panels (S or 1, K, P): the integrals (S, K, P, D), their weights and arguments."""
-        base, shape = self.base, start.shape[1:]
-        nodes = start[..., None] + width[..., None] * torch.tensor(
-            _nodes(self.excitation, base.baseline)
-        )
-        rates = base.hazard(nodes.flatten(2)).unflatten(2, nodes.shape[2:])
-        arguments = _arguments(self.link, rates, self.trail.drive(start, nodes), width)
-        each = quadrature.integrate(self.link.code, *arguments).unflatten(1, shape)
-        weights = self.at_risk[..., None, :].double().expand_as(each)
-        if not _is_flat(base.baseline):
-            begin = (base.time[..., None] + start)[..., None]
-            exact = base.factor[:, :, None] * base.baseline.integral(
-                base.p, begin, width[..., None]
-            )
-            weights = weights * _correction(self.link, rates, width, exact).unflatten(1, shape)
-        elif self.link.name != "relu":  # a rate of 0 stays 0
-            weights = weights * (rates[:, :, :, 0] > 0)
-        return each.masked_fill(weights == 0, 0.0) * weights, weights, arguments
-
-    def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
-        """By inversion, a few panels at a time, with all paths taking each step together."""
-        law = replace(self, at_risk=self.at_risk.expand(*self.shape, -1).clone())
-        now, quiet = np.zeros(self.shape), np.zeros(self.shape)
-        counts, waited = np.zeros(self.shape, dtype=np.int64), 0
-        kept = [Births(*(np.empty(0, dtype=kind) for kind in (int, float, int)))]
-        while (running := law._running(now, quiet, counts, plan)).any():
-            room = torch.tensor(np.where(running, plan.horizon - now, 0.0))
-            edges = law._cut(torch.tensor(quiet), _AHEAD * (waited < 1000))[..., : _AHEAD + 1]
-            wait, fired = law._advance(edges.minimum(room[..., None]), rng)
-            shares = law.hazard(wait[..., None])[:, :, 0].numpy().cumsum(-1)
-            mark = (shares[..., :-1] <= rng.random((*self.shape, 1)) * shares[..., -1:]).sum(-1)
-            fired &= shares[..., -1] > 0
-            ended = (wait == room).numpy() & running
-            later = np.maximum(now + wait.numpy(), np.where(fired, np.nextafter(now, inf), now))
-            now, quiet = np.where(ended, plan.horizon, later), (quiet + wait.numpy()) * ~fired
-            kept.append(Births(np.flatnonzero(fired), now[fired], mark[fired]))
-            counts, waited = counts + fired, (waited + 1) * (not fired.any())
-            check_room(int(counts.sum()))
-            law = law._moved(wait, mark, fired, plan, rng)
-        events = Births.join(kept)
-        return first_events(
-            events.where(np.argsort(events.path, kind="stable")), self.shape, plan.most
-        )
-
-    def _running(
-        self, now: np.ndarray, quiet: np.ndarray, counts: np.ndarray, plan: Plan
-    ) -> np.ndarray:
-        in_time = (now < plan.horizon) & (quiet < FAR * self.link.scale)
-        return in_time & (counts < plan.most) & self.at_risk.any(-1).numpy()
-
-    def _advance(self, edges: Tensor, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
-        """The wait for the next event, or else the last edge, and which of the two it is."""
-        start, width = edges[..., :-1], edges.diff()
-        each, weights, arguments = self._integrals(start, width)
-        sums = torch.nn.functional.pad(each.sum(-1).cumsum(-1), (1, 0))
-        level = torch.from_numpy(rng.standard_exponential((*self.shape, 1)))
-        hit = (sums[..., :-1] <= level) & (level < sums[..., 1:])
-        arguments[0] = arguments[0] * hit.flatten(1)
-        left = (level - sums[..., :-1]).flatten(1).numpy()
-        weights = weights.flatten(1, 2).contiguous().numpy()
-        into = torch.from_numpy(quadrature.solve(self.link.code, left, weights, *arguments))
-        wait = ((start + self.link.scale * into.view_as(start)) * hit).sum(-1)
-        return torch.where(hit.any(-1), wait, edges[..., -1]), hit.any(-1).numpy()
-
-    def _moved(
-        self,
-        wait: Tensor,
-        mark: np.ndarray,
-        fired: np.ndarray,
-        plan: Plan,
-        rng: np.random.Generator,
-    ) -> "LinkedLaw":
-        stops = plan.absorbing[mark, None] | (
-            plan.terminating & (mark[..., None] == np.arange(self.excitation.D))
-        )
-        at_risk = self.at_risk & torch.tensor(~(stops & fired[..., None]))
-        base = self.base.after(wait, torch.tensor(mark), at_risk, rng)
-        trail = self.trail.after(wait, torch.tensor(mark), torch.tensor(fired))
-        return replace(self, base=base, trail=trail, at_risk=at_risk)

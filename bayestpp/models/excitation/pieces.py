@@ -16,6 +16,7 @@ from bayestpp.models.excitation.base import (
     Index,
     Panels,
     RecentEvents,
+    Terms,
     Trail,
     scored_cuts,
     spans_of,
@@ -23,6 +24,7 @@ from bayestpp.models.excitation.base import (
 )
 from bayestpp.scans.features import Pieces, basis_sums, packed_sums, row_products
 from bayestpp.scans.sweep import plan_sweep, swept
+from bayestpp.scans.thinning import DecayingTerms, PolynomialTerms
 
 
 @lru_cache(maxsize=16)
@@ -128,6 +130,15 @@ class BasisTrail(RecentEvents):
     """Sums each B-spline first, which serves all the draws that share their waits."""
 
     excitation: Piecewise
+
+    def terms(self, scale: float) -> Terms:
+        each, K = self.excitation, self.ages.shape[1]
+        (knots, table), S, D = each.pieces, each.S, each.D
+        table = table * scale ** np.arange(1.0, table.shape[1] + 1)[:, None]
+        table = np.einsum("pkm,ndsm->nspkd", table, each.alpha.numpy(force=True)).copy()
+        nothing = DecayingTerms(np.zeros((S, K, D, 0)), np.zeros((S, D, 0)), np.zeros((S, D, D, 0)))
+        events = (self.ages[0] / scale).numpy(), self.sources[0].numpy()
+        return nothing, PolynomialTerms(knots / scale, table, *events)
 
     def _sum(self, wait: Tensor, area: bool) -> Tensor:
         each, (_, K, H) = self.excitation, self.ages.shape
