@@ -8,15 +8,18 @@ forward vector at the end of span j, divided by its own sum held fixed. A seed o
 of a sequence so gives the gradient of its log-likelihood, which is the expected counts.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
 
 from bayestpp.scans.arithmetic import add_log, decay
 from bayestpp.scans.jit import inline, jit
 
 _UNROLLED_STATES = 4
-_RESCALE = 1e-20  # the forward vector is normalised once its sum falls below this
+_RESCALE = 1e-30  # the forward vector is normalised once its sum falls below this
 _TINY = 1e-120  # a sequence in which a live state falls below this is done in logarithms
 _HUGE = 1e150  # above any live state's backward value, so it holds back only unreachable ones
 
@@ -42,7 +45,7 @@ class Sweep(NamedTuple):
 
 def forward_backward(
     move: np.ndarray,
-    pattern: np.ndarray,
+    pattern: np.ndarray | None,
     spans: Spans,
     seeds: np.ndarray | None,
     initial: np.ndarray,
@@ -50,7 +53,7 @@ def forward_backward(
     log_moves: np.ndarray,
     log_emit: np.ndarray,
 ) -> Sweep:
-    """Scan every span; with no `seeds` (J, S), go forward only.
+    """Scan every span. With no `seeds` (J, S) go forward only; with no `pattern`, only move.
 
     The true matrices are `moves * exp(log_moves)`, (M, S, S) and (M,). A row that no state can
     produce makes its span's value -inf, and leaves the state as it was predicted.
@@ -59,12 +62,35 @@ def forward_backward(
     gradients = (np.zeros(x.shape) for x in (initial, moves, log_emit))
     out = Sweep(np.empty(J), np.empty((J, S)), np.empty((J, S)), *gradients)
     seeds = np.empty((0, S)) if seeds is None else seeds
-    inputs = (move, pattern, *spans, seeds, initial, moves, log_moves, log_emit, *out)
-    # A tuple's length is part of its type, so loops over a few states are compiled unrolled.
-    left = _scaled((0,) * S if S <= _UNROLLED_STATES else np.empty(S), *inputs)
-    if len(left):
-        _in_logarithms(left, *inputs)
+    inputs = (*spans, seeds, initial, moves, log_moves, log_emit, *out)
+    if len(left := _scaled(width_of(S), move, pattern, *inputs)):
+        _in_logarithms(left, move, np.zeros_like(move) if pattern is None else pattern, *inputs)
     return out
+
+
+def width_of(S: int) -> Any:
+    """A token of length S. A tuple's is part of its type, so short loops are compiled unrolled."""
+    return (0,) * S if S <= _UNROLLED_STATES else np.empty(S)
+
+
+@intrinsic
+def _on_stack(typer: Any, width: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(types.float64), len(width))
+
+    return types.CPointer(types.float64)(width), emit
+
+
+def _registers(width: Any) -> Any:
+    """Room for one float per state, which stays in registers if the width is a tuple."""
+    return np.empty(len(width))
+
+
+@overload(_registers, inline="always")
+def _compiled_registers(width):  # type: ignore[no-untyped-def]  # numba compares the signatures
+    if isinstance(width, types.UniTuple):
+        return lambda width: _on_stack(width)
+    return lambda width: np.empty(len(width))
 
 
 @inline
@@ -94,7 +120,7 @@ def _exponentiate(log_emit: np.ndarray, S: int) -> tuple[np.ndarray, np.ndarray]
 def _scaled(
     width: tuple[int, ...],
     move: np.ndarray,
-    pattern: np.ndarray,
+    pattern: np.ndarray | None,
     begin: np.ndarray,
     end: np.ndarray,
     fresh: np.ndarray,
@@ -119,71 +145,75 @@ def _scaled(
     for first in firsts:
         longest = max(longest, end[_last_span(fresh, first)] - begin[first])
     alpha, inverse = np.empty((longest + 1) * len(width)), np.empty(longest + 1)
-    beta, weighed, left = np.empty(S), np.empty(S), np.zeros(len(firsts), np.bool_)
+    now, then, left = _registers(width), _registers(width), np.zeros(len(firsts), np.bool_)
     for b, first in enumerate(firsts):
         last, n, lost = _last_span(fresh, first), np.uint64(0), False
         inverse[0] = 1.0
         for s in range(S):
-            alpha[s] = initial[s]
+            now[s] = initial[s]
         for j in range(first, last + 1):
             total, product = 0.0, 1.0
             for r in range(np.uint64(begin[j]), np.uint64(end[j])):
-                m, p, mass = np.uint64(move[r]), np.uint64(pattern[r]), 0.0
-                total += shift[p] + log_moves[m]
-                here = n * S
+                m, mass, tiny = np.uint64(move[r]), 0.0, False
+                total += log_moves[m]
                 for t in range(S):
-                    reach = alpha[here] * matrix[m * S * S + t]
+                    then[t] = now[0] * matrix[m * S * S + t]
                     for s in range(one, S):
-                        reach += alpha[here + s] * matrix[(m * S + s) * S + t]
-                    reach *= emit[p * S + t]
-                    alpha[here + S + t] = reach
-                    mass += reach
-                    if reach < _TINY:
-                        lost |= reach > 0.0
+                        then[t] += now[s] * matrix[(m * S + s) * S + t]
+                if pattern is not None:
+                    total += shift[np.uint64(pattern[r])]
+                    for t in range(S):
+                        then[t] *= emit[np.uint64(pattern[r]) * S + t]
+                for t in range(S):
+                    alpha[n * S + t], now[t] = now[t], then[t]
+                    mass += then[t]
+                    tiny |= (then[t] < _TINY) & (then[t] > 0.0)
                 n += one
                 inverse[n] = 1.0
-                if not mass > _RESCALE:
-                    lost |= not mass > 0.0
+                if tiny | (not mass > _RESCALE):
+                    lost |= tiny or not mass > 0.0
                     total, product = add_log(total, product, mass)
-                    inverse[n] = 1.0 / mass
+                    inverse[n] = by = 1.0 / mass
                     for s in range(S):
-                        alpha[n * S + s] *= inverse[n]
+                        now[s] *= by
             mass = 0.0
             for s in range(S):
-                mass += alpha[n * S + s]
+                mass += now[s]
             inverse[n] /= mass
             for s in range(S):
-                alpha[n * S + s] /= mass
-                filtered[j, s] = alpha[n * S + s]
+                now[s] /= mass
+                filtered[j, s] = alpha[n * S + s] = now[s]
             values[j] = total + np.log(product * mass)
         left[b] = lost
         if lost or not len(seeds):
             continue
-        beta[:] = 0.0
+        for s in range(S):  # from here on `now` is the backward vector
+            now[s] = 0.0
         for j in range(last, first - 1, -1):
             for s in range(S):
-                beta[s] += seeds[j, s]
-                smoothed[j, s] = beta[s] * filtered[j, s]
+                now[s] += seeds[j, s]
+                smoothed[j, s] = now[s] * filtered[j, s]
             for k in range(np.uint64(end[j] - begin[j])):
                 r = np.uint64(end[j]) - one - k
-                m, p, here = np.uint64(move[r]), np.uint64(pattern[r]), (n - one) * S
                 for t in range(S):
-                    weighed[t] = beta[t] * emit[p * S + t]
-                    counts[p * S + t] += beta[t] * alpha[here + S + t]
+                    then[t] = now[t]
+                    if pattern is not None:
+                        place = np.uint64(pattern[r]) * S + t
+                        then[t] *= emit[place]
+                        counts[place] += now[t] * alpha[n * S + t]
                 if inverse[n] != 1.0:
                     for t in range(S):
-                        weighed[t] = min(max(weighed[t] * inverse[n], -_HUGE), _HUGE)
-                for s in range(S):
-                    row, before = (m * S + s) * S, alpha[here + s]
-                    back = matrix[row] * weighed[0]
-                    for t in range(one, S):
-                        back += matrix[row + t] * weighed[t]
-                    for t in range(S):
-                        d_matrix[row + t] += before * weighed[t]
-                    beta[s] = back
+                        then[t] = min(max(then[t] * inverse[n], -_HUGE), _HUGE)
                 n -= one
+                for s in range(S):
+                    row, before = (np.uint64(move[r]) * S + s) * S, alpha[n * S + s]
+                    now[s] = matrix[row] * then[0]
+                    for t in range(one, S):
+                        now[s] += matrix[row + t] * then[t]
+                    for t in range(S):
+                        d_matrix[row + t] += before * then[t]
         for s in range(S):
-            d_initial[s] += beta[s] * inverse[0]
+            d_initial[s] += now[s] * inverse[0]
     return firsts[left]
 
 
@@ -223,7 +253,7 @@ def _in_logarithms(
 ) -> None:
     """The same scan for chains that cannot return to a state which a later row may demand."""
     S = len(initial)
-    ones, share, earlier = np.ones(S), np.empty(S), np.empty(S)
+    ones, share, earlier, ratio = np.ones(S), np.empty(S), np.empty(S), np.empty(S)
     for first in firsts:
         last, n = _last_span(fresh, first), 0
         alpha = np.empty((end[last] - begin[first] + 1, S))
@@ -256,8 +286,14 @@ def _in_logarithms(
                 earlier[:] = 0.0
                 for t in range(S):
                     d_log_emit[pattern[r], t] += share[t]
-                    for s in range(S if reach[n, t] > -np.inf else 0):
-                        slope = share[t] * np.exp(min(alpha[n - 1, s] - reach[n, t], 690.0))
+                    if reach[n, t] == -np.inf:
+                        continue
+                    mass = 0.0  # 1, but for rounding, which must not build up
+                    for s in range(S):
+                        ratio[s] = np.exp(min(alpha[n - 1, s] - reach[n, t], 690.0))
+                        mass += ratio[s] * moves[move[r], s, t]
+                    for s in range(S):
+                        slope = share[t] * ratio[s] / mass
                         d_moves[move[r], s, t] += slope
                         earlier[s] += slope * moves[move[r], s, t]
                 share, earlier = earlier, share

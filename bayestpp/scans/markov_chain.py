@@ -13,6 +13,7 @@ from bayestpp.scans.bridge import call, differentiable, fused
 from bayestpp.scans.jit import jit
 from bayestpp.scans.markov import Spans, Sweep, forward_backward
 from bayestpp.scans.markov_expm import exponentials, pull_back
+from bayestpp.scans.markov_merge import Merged, merge
 from bayestpp.scans.markov_paths import viterbi
 
 HISTORY = -1
@@ -104,12 +105,12 @@ class Chain:
         initial: np.ndarray,
         dynamics: np.ndarray,
         table: np.ndarray,
+        merged: Merged | None = None,
     ) -> Sweep:
         """`forward_backward`, with gradients in `dynamics` and `table` as its last two fields."""
-        (moves, log_moves), seen = self._moves(dynamics), self.patterns
-        out = forward_backward(
-            self.move, seen.of_row, spans, seeds, initial, moves, log_moves, self._log_emit(table)
-        )
+        seen, arrays = self.patterns, (initial, *self._moves(dynamics), self._log_emit(table))
+        out = merged and merged.sweep(seeds, *arrays)
+        out = out or forward_backward(self.move, seen.of_row, spans, seeds, *arrays)
         if seeds is None:
             return out
         if self.which is None or self.waits is None:
@@ -190,18 +191,37 @@ class Likelihood:
 
         return call(forward, initial, dynamics, table)[0]
 
-    def values(self, *arrays: np.ndarray) -> np.ndarray:
-        return self._totals(self.chain.sweep(self.spans, None, *arrays))
+    def values(self, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray) -> np.ndarray:
+        return self._sweep(None, initial, dynamics, table)[0]
 
     def scan(self, weights: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         """The groups' values, and the gradients of `weights @ values`."""
-        weight = np.append(weights, 0.0)[self.group]
-        weight[:-1] -= weight[1:] * ~self.spans.fresh[1:]
-        out = self.chain.sweep(self.spans, weight[:, None].repeat(len(arrays[0]), 1), *arrays)
-        return [self._totals(out), *out[3:]]
+        seeds = _seeds(weights, self.group, self.spans.fresh, len(arrays[0]))
+        values, out = self._sweep(seeds, *arrays)
+        return [values, *out[3:]]
 
-    def _totals(self, out: Sweep) -> np.ndarray:
-        return np.bincount(self.group + 1, out.values, self.count + 1)[1:].astype(float)
+    def _sweep(
+        self, seeds: np.ndarray | None, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray
+    ) -> tuple[np.ndarray, Sweep]:
+        out = self.chain.sweep(self.spans, seeds, initial, dynamics, table, self._merged)
+        return np.bincount(self.group + 1, out.values, self.count + 1)[1:].astype(float), out
+
+    @cached_property
+    def _merged(self) -> Merged | None:
+        chain = self.chain
+        return merge(chain.move, chain.patterns.of_row, self.spans, chain.constants.shape[1])
+
+
+@jit
+def _seeds(weights: np.ndarray, group: np.ndarray, fresh: np.ndarray, S: int) -> np.ndarray:
+    """A span's value is the log of its forward sum less that of the span before it."""
+    seeds = np.zeros((len(group), S))
+    for j in range(len(group)):
+        for s in range(0 if group[j] == HISTORY else S):
+            seeds[j, s] += weights[group[j]]
+            if not fresh[j]:
+                seeds[j - 1, s] -= weights[group[j]]
+    return seeds
 
 
 def _stacked(draws: list[tuple[np.ndarray, ...]]) -> list[np.ndarray]:

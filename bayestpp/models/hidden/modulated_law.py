@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,12 @@ _SMALL = 1e-3  # below this, the chance of an event is found directly rather tha
 def generator(switching: Tensor, exits: Tensor | float = 0.0) -> Tensor:
     """The rate matrix of a chain that is also stopped at the rates `exits` (..., S)."""
     return switching - torch.diag_embed(switching.sum(-1) + exits)
+
+
+class _Fate(NamedTuple):
+    spent: Tensor  # the mean time in each state from which an event can come, (P, K, S)
+    never: Tensor  # the chance that none does, (P, K)
+    settled: Tensor  # the wait by which survival is within exp(-40) of a positive `never`
 
 
 class ModulatedLaw(Law):
@@ -50,15 +57,14 @@ class ModulatedLaw(Law):
         return (self.silent(wait) * self.exits[:, :, None]).sum(-1)
 
     def total(self, wait: Tensor) -> Tensor:
-        endless = wait.isinf()
-        finite = wait.masked_fill(endless, 0.0)
+        endless, finite = wait.isinf(), self._finite(wait)
         total = -propagate(self.state, self.generator, finite)[1]
         if (small := (total < _SMALL) & ~endless).any():
             p, k, _ = small.nonzero().T
-            waits = finite.expand_as(total)[small][:, None]
+            waits = finite[small][:, None]
             ended = _ended(self.state[p, k], self.generator[p, k], self.exits[p, k], waits)
             total = total.masked_scatter(small, -torch.log1p(-ended.sum(-1).clamp(max=0.5)))
-        never = self._in_the_end[1][..., None]
+        never = self._fate.never[..., None]
         most = torch.where(never > 0, -torch.where(never > 0, never, 1.0).log(), inf)
         return torch.where(endless | (total > most), most, total)
 
@@ -66,16 +72,13 @@ class ModulatedLaw(Law):
         return numerics.cumulative_by_type(self, wait)
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
-        endless = wait.isinf()
-        ended = _ended(self.state, self.generator, self.exits, wait.masked_fill(endless, 0.0))
+        ended = _ended(self.state, self.generator, self.exits, self._finite(wait))
         spent = ended / torch.where(self.exits > 0, self.exits, 1.0)[:, :, None]
-        return self._by_type(
-            torch.where(endless[..., None], self._in_the_end[0][:, :, None], spent)
-        )
+        in_all = self._fate.spent[:, :, None]
+        return self._by_type(torch.where(wait.isinf()[..., None], in_all, spent))
 
     def mean(self) -> Tensor:
-        spent, never = self._in_the_end
-        return torch.where(never > 0, inf, spent.sum(-1))
+        return torch.where(self._fate.never > 0, inf, self._fate.spent.sum(-1))
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         arrays = (
@@ -91,21 +94,24 @@ class ModulatedLaw(Law):
     def _by_type(self, weights: Tensor) -> Tensor:
         return weights @ self.rates[:, None] * self.at_risk[:, None]
 
+    def _finite(self, wait: Tensor) -> Tensor:
+        """Waits, (P, K, Q), cut where survival has levelled off and only rounding would grow."""
+        return torch.minimum(wait.masked_fill(wait.isinf(), 0.0), self._fate.settled[..., None])
+
     @cached_property
-    def _in_the_end(self) -> tuple[Tensor, Tensor]:
-        """The mean time in each state that can lead to an event, and the chance that none comes."""
-        live = self.exits > 0
+    def _fate(self) -> _Fate:
+        links, live, reached = (self.switching > 0).double(), self.exits > 0, self.state > 0
         for _ in range(live.shape[-1] - 1):
-            live = live | (live.double() @ (self.switching > 0).double().mT > 0)
+            live = live | (live.double() @ links.mT > 0)
+            reached = reached | (reached.double() @ links > 0)
         eye = torch.eye(live.shape[-1], dtype=torch.float64)
-        leaving = torch.where(live[..., None], -self.generator, eye)
-        spent = torch.linalg.solve(leaving.mT, self.state)
+        stay = torch.linalg.inv_ex(torch.where(live[..., None], -self.generator, eye)).inverse
+        spent = (self.state[..., None] * stay).sum(-2)
         # Rounding must not make a dead end that cannot be reached look possible, or the reverse.
-        reached = self.state > 0
-        for _ in range(live.shape[-1] - 1):
-            reached = reached | (reached.double() @ (self.switching > 0).double() > 0)
         never = (spent * (reached & ~live)).sum(-1).clamp(0, 1)
-        return spent * live, torch.where((reached & live).any(-1), never, 1.0)
+        never = torch.where((reached & live).any(-1), never, 1.0)
+        longest = (stay.detach() * live[..., None, :]).sum(-1).amax(-1)
+        return _Fate(spent * live, never, torch.where(never > 0, 120 * longest, inf))
 
 
 def _ended(state: Tensor, rates: Tensor, exits: Tensor, wait: Tensor) -> Tensor:
