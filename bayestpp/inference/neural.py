@@ -42,7 +42,7 @@ def fit_svi(model: Any, data: Any, options: Options) -> Result:
     member = torch.tensor(np.repeat(np.arange(len(shares)), [len(x) for x in shares]))
     latent = space.latent(torch.cat(vectors)[None]) | {"member": member[None]}
     note = (
-        f"The draws pool {len(runs)} trained network{'s' * (len(runs) > 1)}. Weights are comparable "
+        f"The draws pool {len(runs)} trained network{'s' * (len(runs) > 1)}. Weights compare "
         "only within one member; read the forecasts, not the weights."
     )
     return _result(model, runs, Result(latent, notes=(note,)))

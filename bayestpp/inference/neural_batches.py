@@ -16,7 +16,7 @@ from bayestpp.process.draws import Parameters
 
 HELD_OUT = 0.12
 """The share of rows on which a network stops training, when no validation data are given."""
-_FEWEST_ROWS, _FEWEST_BATCHES = 50, 4
+_FEWEST_BATCHES = 4
 
 
 @dataclass
@@ -34,10 +34,13 @@ class Feed:
     before: Tensor
 
     @classmethod
-    def of(cls, network: Network, tokens: Tokens, like: Tensor) -> "Feed":
-        """The rows with something to score, and those that lead into them."""
+    def of(cls, network: Network, tokens: Tokens, like: Tensor, fewest: int = 1) -> "Feed":
+        """The rows with something to score, and those that lead into them.
+
+        Rows are shortened, to no less than four steps, until there are about `fewest`.
+        """
         useful = tokens.informative >= 0
-        rows = Rows(tokens, int(np.clip(useful.sum() // _FEWEST_ROWS, 4, ROW)))
+        rows = Rows(tokens, int(np.clip(len(tokens) // fewest, 4, ROW)))
         scored = np.add.reduceat(useful, rows.first) > 0
         chosen = np.flatnonzero(scored | (rows.continues & np.roll(scored, -1)))
         before = network.blank(like, 1 + int(rows.continues.sum()))

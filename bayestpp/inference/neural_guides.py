@@ -65,10 +65,15 @@ class HeadSpace:
 
 
 def adam_svi(
-    model: Callable[..., None], guide: Callable[..., None], clip: float, **options: Any
+    model: Callable[..., None],
+    guide: Callable[..., None],
+    vector: Tensor,
+    clip: float,
+    **options: Any,
 ) -> SVI:
-    """SVI by AdamW, with the gradient's norm held to `clip`."""
-    optimiser = PyroOptim(torch.optim.AdamW, {"fused": True, **options}, {"clip_norm": clip})
+    """SVI by AdamW on the one parameter `vector`, whose gradient's norm is held to `clip`."""
+    vector.register_hook(lambda pull: (pull * (clip / pull.norm()).clamp(max=1.0)).nan_to_num())
+    optimiser = PyroOptim(torch.optim.AdamW, {"fused": True, **options})
     return SVI(model, guide, optimiser, Trace_ELBO(max_plate_nesting=0))
 
 

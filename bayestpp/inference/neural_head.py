@@ -1,8 +1,10 @@
 """A variational posterior of the head's last layer, on a trained network."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from math import ceil
+from operator import methodcaller
 
 import numpy as np
 import pyro
@@ -11,37 +13,39 @@ from torch import Tensor
 
 from bayestpp.data.windows import Windows
 from bayestpp.inference.neural_guides import HeadSpace, adam_svi
-from bayestpp.models.neural.law import score
+from bayestpp.models.neural.curves import TINY
+from bayestpp.models.neural.law import HeadLaw, score
 from bayestpp.models.neural.layers import Noise
 from bayestpp.models.neural.model import Neural
 from bayestpp.models.neural.tokens import beside
 from bayestpp.process.draws import Parameters
 
 STEPS = 300
-_BATCH, _PROBES = 4096, 48
+_BATCH, _PROBES = 4096, 32
 _RATE = 0.05
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Independent normal laws for the entries of a `HeadSpace`'s vector."""
+    """The law of `mean + turn(spread * noise)`, a `HeadSpace`'s vector."""
 
     mean: Tensor
     spread: Tensor
+    turn: Callable[[Tensor], Tensor]
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
         """Draws in opposite pairs, which steadies the averages over them."""
         half = rng.standard_normal((ceil(count / 2), len(self.mean)))
-        return self.mean + self.spread * torch.tensor(
-            rng.permutation(np.vstack([half, -half])[:count])
-        )
+        noise = torch.tensor(rng.permutation(np.vstack([half, -half])[:count]))
+        return self.mean + self.turn(self.spread * noise)
 
 
 class HeadFit:
     """SVI for the head of a model with one trained network, on minibatches of intervals.
 
-    The guide starts at the trained head, with the widths that the Fisher information suggests,
-    and moves in units of those widths. Use it inside a scope of Pyro's parameter store.
+    The guide is normal, and independent along the principal axes of the last layer's inputs. It
+    starts at the trained head, with the widths that the Fisher information suggests, and moves in
+    units of those widths. Use it inside a scope of Pyro's parameter store.
     """
 
     def __init__(self, model: Neural, windows: Windows, rng: np.random.Generator) -> None:
@@ -50,6 +54,7 @@ class HeadFit:
         self.summaries = model.encode(windows, 0).summaries.float()
         self.useful = self.tokens.informative[self.tokens.informative >= 0]
         self.size = int(np.clip(2**21 // model.law_size, 256, _BATCH))
+        self.turn = self._principal_axes()
 
     def run(self, head: Tensor, steps: int) -> Gaussian:
         """The guide, averaged over the second half of `steps`."""
@@ -63,30 +68,64 @@ class HeadFit:
 
         def guide(batch: np.ndarray, noise: Tensor) -> None:
             shift, stretch = pyro.param("moves")
-            self.space.propose(start + width * (shift + stretch.exp() * noise), -stretch.sum())
+            self.space.propose(
+                start + self.turn(width * (shift + stretch.exp() * noise)), -stretch.sum()
+            )
 
-        svi = adam_svi(model, guide, 100.0 * len(start), lr=_RATE, weight_decay=0.0)
+        svi = adam_svi(model, guide, moves, 100.0 * len(start), lr=_RATE, weight_decay=0.0)
         average, noise = torch.zeros_like(moves), torch.empty(0)
         for step in range(steps):
             noise = -noise if step % 2 else torch.tensor(self.rng.standard_normal(len(start)))
             svi.step(next(batches), noise)
             average.lerp_(moves.detach(), 1 / max(step + 1 - steps // 2, 1))
-        return Gaussian(start + width * average[0], width * average[1].exp())
+        return Gaussian(start + self.turn(width * average[0]), width * average[1].exp(), self.turn)
+
+    def _principal_axes(self) -> Callable[[Tensor], Tensor]:
+        """The map, of unit volume, from weights on centred, uncorrelated inputs to the head's."""
+        if (
+            len(self.space.sizes) != 2
+            or self.space.sizes[0] != self.space.sizes[1] * self.model.head.features
+        ):
+            return lambda vector: vector  # a prior has fixed one of the sites
+        batch = next(self._batches(_BATCH))
+        targets, summary = self.tokens.targets(batch), self._summary(batch)
+        time = beside(summary, np.nan_to_num(targets.elapsed) + targets.length)[:, None]
+        units = self.model.head.units(summary, time).cpu().double()
+        mean = units.mean(0)
+        axes = torch.linalg.eigh((units - mean).T @ (units - mean))[1]
+
+        def turn(vector: Tensor) -> Tensor:
+            weight, bias = vector.split(self.space.sizes, -1)
+            weight = weight.unflatten(-1, (-1, len(axes))) @ axes.T
+            return torch.cat([weight.flatten(-2), bias - weight @ mean], -1)
+
+        return turn
 
     def _information(self, head: Tensor) -> Tensor:
-        """The diagonal of the Fisher information, from gradients of sums with random signs."""
-        head, total = head.clone().requires_grad_(), torch.zeros_like(head)
-        batches = self._batches(self.size)
-        for _ in range(_PROBES):
-            scores = self._scores(self.space.parameters(head), batch := next(batches))
-            signs = beside(scores, self.rng.choice([-1.0, 1.0], len(batch)))
-            total += torch.autograd.grad(scores @ signs, head)[0] ** 2 / len(batch)
+        """The Fisher information's diagonal: the squared gradients of the events' log hazards.
+
+        The gradient of their sum with random signs has that as its mean square.
+        """
+        move, total = torch.zeros_like(head, requires_grad=True), torch.zeros_like(head)
+        for batch in islice(self._batches(self.size // 2), _PROBES):
+            targets, summary = self.tokens.targets(batch), self._summary(batch)[None]
+            values = self.space.parameters(head + self.turn(move))
+            law = HeadLaw(
+                self.model.head, summary, values, targets.elapsed[None], targets.at_risk[None]
+            )
+            length = beside(summary, targets.length[None, :, None])
+            rates = law.ask(methodcaller("hazard", length))[0, :, 0].cpu()
+            logs = (rates[targets.slots, targets.types] + TINY).log()
+            signs = beside(logs, self.rng.choice([-1.0, 1.0], len(logs)))
+            total += torch.autograd.grad(logs @ signs, move)[0].nan_to_num() ** 2 / len(batch)
         return total * len(self.useful) / _PROBES
 
     def _scores(self, head: Parameters, batch: np.ndarray) -> Tensor:
-        summary = self.summaries[beside(self.summaries, self.tokens.interval_steps[batch])]
         targets, noise = self.tokens.targets(batch), Noise(self.rng, 0.0)
-        return score(self.model.head, summary[None], head, targets, noise)[0].cpu()
+        return score(self.model.head, self._summary(batch)[None], head, targets, noise)[0].cpu()
+
+    def _summary(self, batch: np.ndarray) -> Tensor:
+        return self.summaries[beside(self.summaries, self.tokens.interval_steps[batch])]
 
     def _batches(self, size: int) -> Iterator[np.ndarray]:
         while True:

@@ -17,6 +17,7 @@ from bayestpp.models.neural.model import Neural
 
 MAX_STEPS = 20_000
 """The default bound on one network's steps."""
+_FEWEST_ROWS = 50  # so that little data can still be split and batched
 _PATIENCE = 6  # checks without a gain
 _GAIN = 2e-4  # per event
 _MEMORY = 150  # steps that the average of the weights spans, once there have been many
@@ -54,7 +55,7 @@ class Trainer:
         self.sizes = [len(network), len(head)]
         self.average = torch.cat([network, head.float()]).to(model.usable_device)
         self.live = pyro.param("weights", self.average.clone()).unconstrained()
-        self.train = Feed.of(model.network, model.tokens(windows), self.average)
+        self.train = Feed.of(model.network, model.tokens(windows), self.average, _FEWEST_ROWS)
         if validation is None:
             self.train, self.held = self.train.split(rng)
         else:
@@ -64,7 +65,9 @@ class Trainer:
         self.batches = self.train.endless(model.batch_size, rng)
         self.epoch = len(self.train.batches(model.batch_size, rng))
         options = {"lr": model.learning_rate, "weight_decay": model.weight_decay}
-        self.svi = adam_svi(self._model, self._guide, self.events, betas=(0.9, 0.99), **options)
+        self.svi = adam_svi(
+            self._model, self._guide, self.live, self.events, betas=(0.9, 0.99), **options
+        )
 
     def step(self) -> float:
         """One minibatch; returns its estimate of the loss, which includes the head's prior."""

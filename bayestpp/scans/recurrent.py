@@ -36,6 +36,13 @@ def _exp(x: np.float32) -> np.float32:
     return y
 
 
+@inline
+def _add(total: np.ndarray, more: np.ndarray) -> None:
+    flat, other = total.reshape(total.size), more.reshape(total.size)
+    for i in range(total.size):
+        flat[i] += other[i]
+
+
 @jit
 def gru_forward(
     drive: np.ndarray, matrix: np.ndarray, bias: np.ndarray, states: np.ndarray
@@ -86,12 +93,14 @@ def gru_backward(
             e[2, i] = x[2, i] * k[0, i]
         for i in range(n):
             x[0, i] = e[2, i] * k[3, i] * (_ONE - k[0, i])
+        for gate in range(2):
+            for i in range(n):
+                e[gate, i] = x[gate, i]
         for i in range(n):
-            e[0, i], e[1, i] = x[0, i], x[1, i]
             carry[i] *= k[1, i]
         np.dot(matrix.T, by_echo, back)
-        by_matrix += np.dot(by_echo, states[t].T)
-        by_bias += by_echo.reshape(3 * n)
+        _add(by_matrix, np.dot(by_echo, states[t].T))
+        _add(by_bias, by_echo)
     return by_drive, by_matrix, by_bias.reshape(3 * H, B).sum(1)
 
 
@@ -154,7 +163,7 @@ def cells_backward(
     for t in range(T - 1, -1, -1):
         x, k, gap, h = by_drive[t].reshape(7, n), kept[t], gaps[t].reshape(n), back.reshape(n)
         old, new = memory[t].reshape(4, n), memory[t + 1].reshape(4, n)
-        carry += pull[t].reshape(4, n)
+        _add(carry, pull[t])
         for part, source in ((0, k[8]), (1, old[1])):  # the cell, then its target
             write, keep = k[2 * part], k[2 * part + 1]
             for i in range(n):
@@ -168,7 +177,7 @@ def cells_backward(
         for i in range(n):
             x[6, i] = carry[2, i] * new[2, i] / k[6, i]
         np.dot(matrix.T, by_drive[t], back)
-        by_matrix += np.dot(by_drive[t], hidden[t].T)
+        _add(by_matrix, np.dot(by_drive[t], hidden[t].T))
         for i in range(n):
             carry[3, i] = h[i] * k[9, i]
         for i in range(n):

@@ -68,6 +68,10 @@ class GRUEncoder(Encoder):
         self, weights: Weights, x: Tensor, gaps: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
         arrays = [weights[name] for name in ("input", "recurrent", "input_bias", "recurrent_bias")]
+        spans = torch.linspace(-1.0, 4.0, H := self.hidden).to(
+            x
+        )  # units start with short to long memories
+        arrays[3] = arrays[3] + functional.pad(spans, (H, H))
         if fused.applies(x):
             states = fused.GRU.apply(
                 _drive(weights, x), arrays[1], arrays[3], state[0].T

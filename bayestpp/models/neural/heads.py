@@ -89,6 +89,10 @@ class Head(ABC):
         """What `curve` needs to know of each history, (..., F)."""
         return tanh(linear(weights, "summary", encoder.read(output)))
 
+    def units(self, summary: Tensor, time: Tensor) -> Tensor:
+        """The last layer's inputs, (..., features), at a `time` (..., 1) after the last event."""
+        return summary
+
     def coefficients(self, given: Given, basis: np.ndarray, centre: np.ndarray) -> Tensor:
         """`centre` (D, J) plus the last layer's outputs on `basis` (outputs, J), (S, K, D, J)."""
         mixing = beside(given.summary, basis)
@@ -231,7 +235,6 @@ class MLPHead(QuadratureHead):
         return linear(weights, "summary", encoder.read(output))
 
     def units(self, summary: Tensor, time: Tensor) -> Tensor:
-        """The last layer's inputs, (S or 1, K, Q, features)."""
         level, slope = summary.chunk(2, -1)
         return tanh(torch.addcmul(level, slope, torch.log(time + self.edges[1])))
 

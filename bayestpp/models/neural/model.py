@@ -25,6 +25,7 @@ from bayestpp.models.neural.layers import check_counts, initial, unpack
 from bayestpp.models.neural.mixture import MixtureHead
 from bayestpp.models.neural.network import Network
 from bayestpp.models.neural.tokens import Rows, Tokens, beside
+from bayestpp.models.parts import covariates as covariate_tools
 from bayestpp.models.priors import number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters, blocks
@@ -74,6 +75,7 @@ class Neural(Model):
     batch_size: int = field(default=64, repr=False)
     device: str | torch.device = field(default="cpu", repr=False)
     scaling: tuple[float, float, float] = field(default=(0.01, -0.5, 1.2), repr=False)
+    covariates: covariate_tools.Covariates = ()
     weights: Tensor | None = field(default=None, repr=False)
 
     default_method: ClassVar[str] = "svi"
@@ -116,7 +118,12 @@ class Neural(Model):
         floor = gaps.quantile(0.01) / 2
         logs = np.log(gaps.positive + floor)
         scaling = (floor, float(logs.mean()), max(float(logs.std()), 0.1))
-        return {"head": self.head.learn(gaps), "scaling": scaling}
+        covariates = covariate_tools.learn(windows.data)
+        return {"head": self.head.learn(gaps), "scaling": scaling, "covariates": covariates}
+
+    def check(self, windows: Windows) -> None:
+        if self.is_bound:
+            self.tokens(windows)  # matches the covariates
 
     @property
     def law_size(self) -> int:
@@ -179,7 +186,8 @@ class Neural(Model):
 
     @cached_property
     def network(self) -> Network:
-        return Network(self.encoder, self.head, self.num_types, 0, self.scaling)
+        columns = sum(len(x.mean) for x in self.covariates)
+        return Network(self.encoder, self.head, self.num_types, columns, self.scaling)
 
     @cached_property
     def usable_device(self) -> torch.device:
@@ -192,10 +200,14 @@ class Neural(Model):
 
     def tokens(self, windows: Windows) -> Tokens:
         """`windows` as the network reads them."""
-        return windows.cached(
-            ("tokens", self.time_scale),
-            lambda: Tokens(windows, self.time_scale, np.empty((len(windows), 0))),
-        )
+
+        def build() -> Tokens:
+            design, row = covariate_tools.design(self.covariates, windows.data)
+            mean = [m for x in self.covariates for m in x.mean]
+            spread = [x.spread for x in self.covariates for _ in x.mean]
+            return Tokens(windows, self.time_scale, ((design - mean) / spread)[row])
+
+        return windows.cached(("tokens", self.time_scale, self.covariates), build)
 
     def encode(self, windows: Windows, member: int) -> "Encoding":
         """One network's reading of `windows`, in float64. It is kept as long as both last."""

@@ -34,7 +34,7 @@ class Network:
     def layout(self) -> Layout:
         H = self.encoder.hidden
         layout = {"types": ((self.num_types + 1, 2 * H), 0.5)}
-        layout |= linear_layout("timing", len(_BUMPS) + 3, H)
+        layout |= linear_layout("timing", len(_BUMPS) + 4, H)
         if self.num_covariates:
             layout |= linear_layout("covariates", self.num_covariates, H, 0.3)
         return layout | self.encoder.layout() | self.head.layout(self.encoder)
@@ -80,7 +80,9 @@ class Network:
     def _timing(self, like: Tensor, gaps: np.ndarray, sizes: np.ndarray) -> Tensor:
         floor, centre, spread = self.scaling
         z = ((np.log(gaps + floor) - centre) / spread).clip(-4.0, 4.0)
-        plain = beside(like, np.stack([np.nan_to_num(z) / 2, np.isnan(z), np.log(sizes)], -1))
+        length = np.nan_to_num(gaps).clip(max=30.0) / 4  # lets a recurrence add up elapsed time
+        columns = [np.nan_to_num(z) / 2, np.isnan(z), np.log(sizes), length]
+        plain = beside(like, np.stack(columns, -1))
         bumps = functional.relu(1 - (2 * plain[..., :1] - beside(like, _BUMPS)).abs() / 1.25)
         return torch.cat([plain, bumps * (1 - plain[..., 1:2])], -1)
 

@@ -1,0 +1,104 @@
+"""Every head against numerical integration of its own hazard, and against its formula."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bayestpp as tpp
+from bayestpp.models.neural.heads import HEADS
+from tests.neural.support import ORIGIN, random_events, random_process
+
+NAMES = [*HEADS, "mixture"]
+
+
+def model_with(head, **options):
+    if head == "mixture":
+        return tpp.IntensityFree(**options)
+    return tpp.Neural(encoder="continuous" if head == "cell" else "gru", head=head, **options)
+
+
+@pytest.mark.parametrize("silence", [0.0, 0.7, 30.0])
+@pytest.mark.parametrize("head", NAMES)
+def test_integrals_match_the_hazard(head, silence):
+    data = random_events(200)
+    process = random_process(model_with(head), data)
+    past = data[0].time_points[:8], data[0].event_types[:8]
+    past = tpp.MVEventData(*past, T_obs=past[0][-1] + silence)
+    kinks = np.array(process.model.head.edges) * process.model.time_scale - silence
+    edges = np.unique([0, *np.geomspace(1e-8, 1e7, 500), *kinks[kinks > 0]])
+    nodes, weights = np.polynomial.legendre.leggauss(5)
+    half = np.diff(edges)[:, None] / 2
+    times, weights = past.T_obs + (edges[:-1, None] + half * (nodes + 1)).ravel(), half * weights
+    rates = process.intensity(times, past)[0].numpy() * weights.reshape(-1, 1)
+    running = rates.reshape(len(half), 5, 2).sum(1).cumsum(0)
+    some = slice(100, 330, 23)
+    exact = process.cumulative_intensity(past.T_obs + edges[1:][some], past, T_low=past.T_obs)
+    assert_allclose(exact[0], running[some], rtol=1e-5, atol=1e-9)
+    survival = process.survival_time(times, past, log=False)[0].numpy()
+    assert_allclose(process.prob_mark(past, log=False)[0], survival @ rates, rtol=1e-5, atol=1e-8)
+    assert_allclose(process.time_mean(past) - past.T_obs, survival @ weights.ravel(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("head", "straighten"),
+    [("log_linear", np.log), ("softplus_linear", lambda x: np.log(np.expm1(x)))],
+)
+def test_linear_heads_are_linear(head, straighten):
+    data = random_events(200)
+    process = random_process(model_with(head), data)
+    rates = process.intensity(data.T_obs + np.linspace(0.1, 3, 5), data)[0].numpy()
+    slopes = np.diff(straighten(rates * process.model.time_scale), axis=0)
+    assert_allclose(slopes, slopes[[0] * 4], rtol=1e-6)
+    assert (abs(slopes) > 1e-4).all()
+
+
+def test_a_constant_head_at_zero_is_the_poisson_fit():
+    data = random_events(2000)
+    model = tpp.Neural(head="constant").bind(data)
+    rates = model.at(weight=0.0, bias=0.0).intensity(data.T_obs + np.array([0.1, 9.0]), data)[0]
+    expected = np.bincount(data.types[1:]) / np.ptp(data.times)
+    assert_allclose(rates, [expected] * 2, rtol=2e-3)
+
+
+def test_one_component_is_a_log_normal_law():
+    data = random_events(300)
+    model = tpp.IntensityFree(head=tpp.MixtureHead(components=1)).bind(data)
+    logs, waits = np.log(np.diff(data.times)), np.array([0.1, 0.5, 2.0])
+    law = stats.lognorm(logs.std() + 0.02, scale=np.exp(np.median(logs)))
+    cdf = model.at(weight=0.0, bias=0.0).cdf_time(data.T_obs + waits, data, log=False)
+    assert_allclose(cdf[0], law.cdf(waits), atol=1e-3)
+
+
+@pytest.mark.parametrize("head", NAMES)
+def test_gaps_from_zero_to_1e5_score_finitely(head):
+    wild = tpp.MVEventData(np.cumsum([0, 0, 1e-9, 1e-3, 1, 1e5, 0, 2]), T_obs=3e5)
+    for training in (wild, random_events(100, D=1)):
+        process = random_process(model_with(head, token_roles=ORIGIN), training)
+        assert process.likelihood(wild).isfinite().all()
+        assert process.density_time(wild.T_obs + 1e5, wild).isfinite().all()
+        assert torch.isfinite(process.time_mean(wild)).all()
+
+
+def test_knots_are_no_finer_than_the_grid_of_the_data():
+    gaps = np.random.default_rng(0).geometric(0.4, 20_000)
+    model = tpp.Neural().bind(tpp.MVEventData(gaps.cumsum()))
+    assert np.diff(model.head.edges).min() * model.time_scale > 0.99
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: tpp.Neural(encoder="lstm"), "gru"),
+        (lambda: tpp.Neural(head="cell"), "continuous"),
+        (lambda: tpp.Neural(members=0), "members"),
+        (lambda: tpp.Neural(dropout=1.0), "dropout"),
+        (lambda: tpp.Neural(device="abacus"), "device"),
+        (lambda: tpp.TransformerEncoder(9, heads=2), "multiple"),
+        (lambda: tpp.IntensityFree(head="spline"), "MixtureHead"),
+    ],
+)
+def test_bad_settings_are_explained(make, words):
+    with pytest.raises(tpp.ModelError, match=words):
+        make()
