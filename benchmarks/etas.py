@@ -157,7 +157,7 @@ def numpyro(args, model, data):
 
 
 def scaling(args):
-    """A gradient on simulated catalogues, past the size at which decay factors stop being kept."""
+    """A gradient on simulated catalogues of up to a million events."""
     values = {"mu": 1.0, "K": 0.02, "alpha": 1.0, "c": 0.01, "p": 1.2}
     model = tpp.ETAS(completeness_magnitude=3)
     for size in (10_000, 100_000, 1_000_000):

@@ -1,7 +1,7 @@
 """An aftershock forecast, made a week after the M7.1 Ridgecrest earthquake of July 2019.
 
-This shows the method. It is not an operational forecast: the catalogue misses small events in its
-first hours, which lowers the b-value and so raises the chance of a large one.
+The catalogue misses many small events of the first hours. Scoring them would lower the b-value
+from 1.0 to 0.7 and inflate every forecast, so the first day is kept as history only.
 """
 
 import bayestpp as tpp
@@ -10,7 +10,7 @@ WAITS = {"a day": "1D", "a week": "7D", "30 days": "30D"}
 
 
 def main():
-    data = tpp.datasets.ridgecrest()
+    data = tpp.datasets.ridgecrest().window(start=1.0)
     posterior = tpp.fit(tpp.ETAS(completeness_magnitude=2.5, max_magnitude=8.0), data, seed=0)
     print(posterior.summary())
 
@@ -26,7 +26,8 @@ def main():
     print(f"Events of M >= 4 within a week: {median} ({lower} to {upper})")
 
     parents = posterior.parents()
-    print(f"The mainshock is the likeliest parent of {int((parents['parent'] == 0).sum())} events.")
+    direct, scored = int((parents["parent"] == 0).sum()), int(parents["estimate"].count())
+    print(f"The mainshock is the likeliest parent of {direct} of the {scored} scored events.")
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ from bayestpp.scans.jit import jit, reordered
 from bayestpp.scans.power_nodes import Nodes, heights, nodes_for
 from bayestpp.scans.rows import NONE, rows_of
 
-TABLE_VALUES = 2**24
-"""Decay factors in one table (128 MB); three tables are kept. Later rows' are computed afresh."""
+TABLE_VALUES = 2**26
+"""Decay factors in one table (512 MB); later rows' are computed afresh. All the tables kept for
+a scan hold at most twice as many."""
 TOLERANCE = 1e-7
 """The kernel's relative error."""
 FINE_TOLERANCE = 1e-13
@@ -27,6 +28,7 @@ FINE_TOLERANCE = 1e-13
 CHUNK = 64
 """Rows past the table whose decays are computed together."""
 _SMALL = 300
+_WIDEST = 128  # more nodes than this mean a sampler's stray point, which is not worth a table
 
 
 def excitation(
@@ -67,7 +69,8 @@ class Decays:
         small = len(gap) < _SMALL
         self.gap, self.span = gap, (float(lags.max(initial=0.0)) or 1.0) * (4 if small else 1)
         self.tolerance = FINE_TOLERANCE if small else TOLERANCE
-        self.table = lru_cache(maxsize=3)(partial(_table, gap))
+        kept = int(np.clip(2 * TABLE_VALUES // (_WIDEST * len(gap) + 1), 2, 8))
+        self.table = lru_cache(maxsize=kept)(partial(_table, gap))
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"table": partial(_table, self.gap)}
@@ -127,7 +130,8 @@ class _Scan:
 
 
 def _table(gap: np.ndarray, nodes: Nodes) -> np.ndarray:
-    return decay_table(gap[: TABLE_VALUES // nodes.size], nodes.rates)
+    rows = TABLE_VALUES // nodes.size if nodes.size <= _WIDEST else 0
+    return decay_table(gap[:rows], nodes.rates)
 
 
 @jit
