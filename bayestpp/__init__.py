@@ -44,6 +44,13 @@ _EXPORTS = {
     "inference.interop": "from_pyro nuts",
     "inference.posterior": "Posterior",
     "inference.storage": "load",
+    "checks.backtest": "Backtest backtest",
+    "checks.calibrate": "Calibration calibrate",
+    "checks.compare": "compare",
+    "checks.evaluate": "evaluate_tpp",
+    "checks.many": "fit_each",
+    "checks.predictive": "PredictiveCheck posterior_check prior_check",
+    "checks.residuals": "Residuals residuals",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_MODULES)

@@ -1,0 +1,1 @@
+"""Whether a model fits, which is better, and whether its forecasts would have held."""

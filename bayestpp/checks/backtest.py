@@ -1,0 +1,223 @@
+"""Rolling forecasts that never see their future."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bayestpp.checks import holdout, many, scores
+from bayestpp.checks.fitted import evenly, in_steps, untrained
+from bayestpp.checks.origins import Origin, read_origins
+from bayestpp.checks.replicate import absorbed
+from bayestpp.data.events import EventDataset
+from bayestpp.errors import DataError, ModelError
+from bayestpp.forecast.bands import check_prob
+from bayestpp.forecast.counts import MAX_EVENTS, MIN_PATHS
+from bayestpp.models.base import Model
+from bayestpp.models.hidden.gated import GatedHMM
+from bayestpp.models.poisson import Poisson
+from bayestpp.process.draws import BLOCK, Draws
+from bayestpp.process.process import Process
+
+SCORES = ("log_score", "crps", "coverage")
+_BASELINE_DRAWS = 1_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backtest:
+    """What `backtest` returns.
+
+    Attributes
+    ----------
+    forecasts
+        A row for each origin. `observed` is the number of scored events in the wait, over all
+        `sequences` then under observation. `estimate` (the mean), `median`, `lower` and `upper`
+        forecast it, and `capped_fraction` of the paths were cut short. `log_score` is the log
+        predictive density of those events' times and types, and `crps` scores the count.
+        `coverage` is 1 inside the interval and 0 outside; a count on its edge gets the share that
+        makes the mean `prob` for a true forecast, which whole numbers would otherwise exceed.
+    baseline
+        The same for constant rates fitted to the same past.
+    wait, prob
+        The horizon, in the data's unit, and the intervals' level.
+    """
+
+    forecasts: pd.DataFrame
+    baseline: pd.DataFrame
+    wait: float
+    prob: float
+
+    def summary(self) -> pd.DataFrame:
+        """Mean scores of the model and the baseline, their difference, and its standard error.
+
+        The error takes origins as independent, so it is too small if their waits overlap.
+        """
+        own, plain = self.forecasts[list(SCORES)], self.baseline[list(SCORES)]
+        rows = {"model": own.mean(), "Poisson": plain.mean()}
+        return pd.DataFrame(
+            rows | {"difference": (own - plain).mean(), "se": (own - plain).sem()}
+        ).T
+
+    def __repr__(self) -> str:
+        return (
+            f"Backtest({len(self.forecasts):,} origins, wait {self.wait:g}, {self.prob:.0%} "
+            f"intervals)\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+        )
+
+
+def backtest(
+    model: Model,
+    data: Any,
+    *,
+    origins: Any = 10,
+    wait: Any,
+    prob: float = 0.9,
+    executor: Executor | None = None,
+    seed: Any = 0,
+    progress: bool = True,
+    **options: Any,
+) -> Backtest:
+    """At each origin, bind and fit `model` to the past alone, forecast the `wait`, and score that.
+
+    Parameters
+    ----------
+    origins
+        Times on the sequences' clocks, dates, or how many to space over the second half of the
+        data. An origin's seed follows from `seed` and its own time.
+    wait
+        A number in the data's unit, or a duration such as "7D". Where several sequences are
+        observed, one that ends sooner is forecast to its end.
+    executor
+        Any `concurrent.futures.Executor`; the result is the same.
+    options
+        Passed to `fit`, such as `method` or `draws`.
+
+    Examples
+    --------
+    >>> import bayestpp as tpp
+    >>> data = tpp.Poisson().at(mu=[2.0]).sample(until=100.0, seed=0)
+    >>> backtest(tpp.Poisson(), data, origins=[50, 90], wait=10, method="map").forecasts.shape[0]
+    2
+    """
+    check_prob(prob)
+    if "validation" in options:
+        raise ModelError("A backtest takes no validation data, which could hold its future.")
+    model = untrained(model)
+    windows = model.windows(data)
+    waits = windows.data.clock.durations(wait)
+    if waits.ndim or not 0 < waits < np.inf:
+        raise DataError(f"wait must be one positive number or duration, not {wait!r}.")
+    chosen, root = read_origins(origins, windows, float(waits)), many.root_seed(seed)
+    source = windows.data if model.is_bound else model.as_dataset(data)
+    common = model, source, float(waits), prob, options
+    jobs = {
+        f"origin {x.label}": partial(_one, *common, x, many.seed_for(root, f"{x.key:.12g}"))
+        for x in chosen
+    }
+    own, plain = zip(*many.run(jobs, executor, progress), strict=True)
+    many.warn_unconverged([name for name, x in zip(jobs, own, strict=True) if not x["converged"]])
+    index = pd.Index([x.label for x in chosen], name="origin")
+    return Backtest(pd.DataFrame(own, index), pd.DataFrame(plain, index), float(waits), prob)
+
+
+def _one(
+    model: Model,
+    data: EventDataset,
+    wait: float,
+    prob: float,
+    options: Mapping[str, Any],
+    origin: Origin,
+    seed: int,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One origin's rows, for the model and for the baseline."""
+    windows, (fitting, paths, plain) = model.windows(data), np.random.default_rng(seed).spawn(3)
+    begun = windows.start <= origin.times
+    data, now, closed = data[begun], origin.times[begun], absorbed(windows)[begun]
+    past, running = holdout.until(data, now), data.T_obs > now
+    horizon = np.where(closed, wait, np.minimum(data.T_obs - now, wait))[running]
+    future = data[running].window(now[running], now[running] + wait)
+    posterior = many.fit_quietly(model, past, fitting, options)
+    row = _row(posterior.process, past[running], future, horizon, prob, paths)
+    past, future = (x.replace(covariates=None, labels=None) for x in (past, future))
+    baseline = _constant_rates(posterior.model, past, plain)
+    return (
+        row | {"converged": posterior.converged},
+        _row(baseline, past[running], future, horizon, prob, plain),
+    )
+
+
+def _row(
+    process: Process,
+    past: EventDataset,
+    future: EventDataset,
+    horizon: np.ndarray,
+    prob: float,
+    rng: np.random.Generator,
+) -> dict[str, Any]:
+    counts, capped = _counts(evenly(process.on(past)), horizon, rng)
+    observed, draws = int(process.num_scored_events(future).sum()), process.on(future)
+    low, high = (1 - prob) / 2, (1 + prob) / 2
+    median, lower, upper = np.quantile(counts, [0.5, low, high], method="inverted_cdf")
+    below, upto = (counts < observed).mean(), (counts <= observed).mean()
+    inside = np.diff(np.clip([below, upto], low, high))[0]
+    spread = np.sort(counts) @ np.linspace(-1, 1, len(counts)) / len(counts)  # half of E|X - X'|
+    return {
+        "sequences": len(past),
+        "observed": observed,
+        "estimate": counts.mean(),
+        "median": median,
+        "lower": lower,
+        "upper": upper,
+        "capped_fraction": capped,
+        "log_score": scores.log_score(evenly(draws), draws.windows.whole).values[0],
+        "crps": np.abs(counts - observed).mean() - spread,
+        "coverage": inside / (upto - below) if upto > below else float(low <= below <= high),
+    }
+
+
+def _counts(
+    draws: Draws, horizon: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """The total count on `MIN_PATHS` joint paths of all sequences, and the share cut short."""
+    cuts, items = draws.windows.present, len(getattr(draws.model, "items", [0]))
+    draws = draws[np.arange(MIN_PATHS) % len(draws)]
+    totals, capped, size = [], 0, 8
+    while (done := sum(map(len, totals))) < len(draws):  # as many at a time as leave room
+        lengths = draws[done : done + size].simulate(cuts, horizon, MAX_EVENTS + 1, rng).lengths
+        totals.append(lengths.sum(1) // items)
+        capped += int((lengths > MAX_EVENTS).any(1).sum())
+        size = min(ceil(4 * BLOCK * size / (lengths.sum() + lengths.size)), 8 * size)
+    return np.concatenate(totals), capped / len(draws)
+
+
+@torch.no_grad()
+def _constant_rates(model: Model, past: EventDataset, rng: np.random.Generator) -> Process:
+    """The exact posterior of constant rates, or of constant chances a step, by Jeffreys' priors."""
+    S = _BASELINE_DRAWS
+    if in_steps(model):
+        windows = model.windows(past)
+        hmm, visits = cast(GatedHMM, model), windows.num_scored.sum()
+        steps = (windows.end - np.nan_to_num(windows.data.T_start, nan=-1.0)).sum()
+        counts = np.bincount(windows.types[windows.scored], minlength=windows.D)
+        weights = rng.gamma(counts + 0.5, size=(S, windows.D)).reshape(S, len(hmm.items), 1, -1)
+        one = GatedHMM(hmm.num_symbols, state_labels=(0,), gate=None, item_names=hmm.item_names)
+        return one.at(
+            initial=[1.0],
+            transition=[[1.0]],
+            emission=weights / weights.sum(-1, keepdims=True),
+            attendance=rng.beta(visits + 0.5, steps - visits + 0.5, S),
+        )
+    shared = ("D", "token_roles", "terminating", "type_names")
+    poisson = Poisson(**{name: getattr(model, name) for name in shared}).bind(past)
+    windows = poisson.windows(past)
+    sets, which = windows.risk_sets
+    exposure = np.bincount(which, windows.intervals.length, len(sets)) @ sets
+    counts = np.bincount(windows.types[windows.scored], minlength=windows.D)
+    rates = rng.gamma(counts + 0.5, size=(S, windows.D))
+    return poisson.at(mu=rates / np.where(exposure > 0, exposure, model.time_scale))

@@ -1,0 +1,127 @@
+"""Which of several fits predicts unseen data best."""
+
+from collections.abc import Hashable, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestpp.checks import holdout, many
+from bayestpp.checks.fitted import Fitted, check_count, data_of, in_steps, process_of
+from bayestpp.data.windows import Windows
+from bayestpp.errors import DataError, ModelError
+from bayestpp.inference.posterior import Posterior
+
+
+def compare(
+    fits: Mapping[Hashable, Fitted],
+    test: Any = None,
+    *,
+    folds: int = 5,
+    executor: Executor | None = None,
+    seed: Any = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Rank fits by their log predictive score on data that they have not seen.
+
+    With `test`, that is the score of `evaluate_tpp`. Otherwise each training sequence is left out
+    in turn, by importance sampling; those for which that is unreliable, and all of a MAP or neural
+    fit, are split into `folds` sets, each scored by a refit without it. One sequence is cut into
+    `folds` stretches, and each but the first is scored by a refit on the ones before it.
+
+    Parameters
+    ----------
+    fits
+        Name to Posterior; with `test`, a Process will do. All must score the same events in the
+        same windows, roles and unit.
+    executor, seed
+        For the refits.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by name, best first. `elpd` is the total score and `se` its standard error;
+        `elpd_diff` is the shortfall from the best and `dse` its standard error; then come
+        `ll_per_event`, `num_scored_events`, `refits` and `method`.
+
+    Examples
+    --------
+    >>> import bayestpp as tpp
+    >>> fits = {rate: tpp.Poisson().at(mu=[rate]) for rate in (1.0, 3.0)}
+    >>> compare(fits, test=fits[3.0].sample(until=100.0, seed=0)).index[0].item()
+    3.0
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise ModelError('Give the fits by name, as in compare({"hawkes": a, "poisson": b}).')
+    check_count("folds", folds, 2)
+    if test is None and not all(isinstance(x, Posterior) for x in fits.values()):
+        raise ModelError("Without test data, every fit must be a Posterior: what fit returns.")
+    _check_comparable(fits, test)
+    plans = {name: holdout.plan(x, test, folds) for name, x in fits.items()}
+    root = many.root_seed(seed)
+    jobs = {
+        f"refit {k + 1} of {name!r}": partial(refit, many.seed_for(root, str(k)))
+        for name, plan in plans.items()
+        for k, refit in enumerate(plan.refits)
+    }
+    results = many.run(jobs, executor, progress)
+    many.warn_unconverged([name for name, x in zip(jobs, results, strict=True) if not x.converged])
+    rest = iter(results)
+    scores = [plan.join([next(rest).values for _ in plan.refits]) for plan in plans.values()]
+    return _table(plans, np.array(scores))
+
+
+def _table(plans: Mapping[Hashable, holdout.Plan], scores: np.ndarray) -> pd.DataFrame:
+    """`scores` is (fits, units), where the units are about independent."""
+    totals, first = scores.sum(1), next(iter(plans.values()))
+    with np.errstate(invalid="ignore"):  # a fit that rules out the data scores -inf
+        behind = scores[np.nan_to_num(totals, nan=-np.inf).argmax()] - scores
+        columns = {"elpd": totals, "se": _error(scores), "elpd_diff": behind.sum(1)}
+        columns |= {"dse": _error(behind), "ll_per_event": totals / (first.events or np.nan)}
+    table = pd.DataFrame(columns, pd.Index(list(plans), name="model", tupleize_cols=False))
+    refits = [len(plan.refits) for plan in plans.values()]
+    table = table.assign(num_scored_events=first.events, refits=refits, method=first.method)
+    return table.sort_values("elpd", ascending=False, kind="stable")
+
+
+def _error(scores: np.ndarray) -> np.ndarray:
+    units = scores.shape[1]
+    return np.sqrt(units * scores.var(1, ddof=1)) if units > 1 else np.full(len(scores), np.nan)
+
+
+def _check_comparable(fits: Mapping[Hashable, Fitted], test: Any) -> None:
+    facts = {}
+    for name, fitted in fits.items():
+        model = process_of(fitted).model
+        facts[name] = _facts(model.windows(data_of(fitted, test)), in_steps(model))
+    first, *others = facts
+    for name in others:
+        for what, value in facts[first].items():
+            if not np.array_equal(value, facts[name][what]):
+                raise DataError(
+                    f"{first!r} and {name!r} differ in their {what}, so their likelihoods are not "
+                    "comparable. Fit both to the same data, with the same windows and roles."
+                )
+
+
+def _facts(windows: Windows, stepped: bool) -> dict[str, Any]:
+    """All that decides what a likelihood is of, whatever order the types are in."""
+    schema, roles = windows.schema, windows.schema.roles
+    names = np.array(schema.type_names or range(windows.D)).astype(str)
+    kinds = (roles.context_types, roles.ignored_types, roles.absorbing_types)
+    seen = np.bincount(windows.types, minlength=windows.D) > 0
+    rank = np.searchsorted(np.sort(names[seen]), names)
+    return {
+        "kind of time (steps or continuous)": stepped,
+        "unit of time": windows.data.clock.unit,
+        "roles": repr([roles.has_origin, *(sorted(names[list(x)]) for x in kinds)]),
+        "terminating mode": schema.terminating,
+        "number of sequences": len(windows),
+        "windows": [windows.start, windows.end],
+        "events per sequence": windows.offsets,
+        "event times": windows.times,
+        "type names": np.sort(names[seen]),
+        "event types": rank[windows.types],
+    }

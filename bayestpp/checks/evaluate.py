@@ -1,0 +1,219 @@
+"""How well a model predicts each next event."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import ceil, inf, log, nan
+from typing import Any
+
+import numpy as np
+import torch
+
+from bayestpp.checks import scores, waits
+from bayestpp.checks.fitted import (
+    Fitted,
+    cut_blocks,
+    evenly,
+    in_steps,
+    interval_cuts,
+    process_of,
+)
+from bayestpp.data.roles import TokenRoles
+from bayestpp.data.windows import Cuts, Windows
+from bayestpp.errors import ModelError
+from bayestpp.models.hidden.step_law import StepMixture
+from bayestpp.process.draws import Draws, blocks
+from bayestpp.process.law import Mixture
+
+AT_THE_EVENT = ("time_ll", "mark_ll", "accuracy_given_time", "coverage")
+OF_THE_LAW = ("accuracy", "time_mae", "time_rmse", "crps")
+KEYS = ("ll_per_event", *AT_THE_EVENT, *OF_THE_LAW)
+_ALL_DRAWS = 5e6  # draws x targets x the model's size, up to which `OF_THE_LAW` take every draw
+_SPREAD = 2e-3  # past that: the likelihoods' relative variance that their mean may keep
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The K waits that end in events to predict, and those N events.
+
+    `interval`, `cuts` and `wait` are (K,). `owner` (N,) is each event's wait, and `types` its type.
+    """
+
+    interval: np.ndarray
+    cuts: Cuts
+    wait: np.ndarray
+    owner: np.ndarray
+    types: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.wait)
+
+    def __getitem__(self, k: slice) -> "Targets":
+        own = slice(*np.searchsorted(self.owner, [k.start, k.stop]))
+        events = self.owner[own] - k.start, self.types[own]
+        return Targets(self.interval[k], self.cuts[k], self.wait[k], *events)
+
+
+@torch.no_grad()
+def evaluate_tpp(
+    model: Fitted,
+    sequences: Any,
+    roles: TokenRoles | None = None,
+    *,
+    keys: Iterable[str] | None = None,
+    thin: bool = True,
+) -> dict[str, float]:
+    """Score the prediction of each scored event from the events strictly before it.
+
+    The targets are the scored events less the ignored types. With several draws, the predictive
+    law of each wait is their mean, taken before any logarithm.
+
+    Parameters
+    ----------
+    model
+        A Process or a Posterior.
+    roles
+        The model's roles, with other `ignored_types`.
+    keys
+        The metrics to compute; all by default. The counts always come.
+    thin
+        On large data, use only as many draws as keep the log scores within about 0.0002 of the
+        result from all, and the others within about 0.2%. `num_draws` says how many that took.
+
+    Returns
+    -------
+    dict
+        `ll_per_event` is log L, final silences included, over `num_scored_events`. The rest are
+        means over `num_targets`: `time_ll` and `mark_ll`, of log p(t) and log p(d | t); `accuracy`
+        and `accuracy_given_time`, of the likeliest type; `time_mae` and `time_rmse`, of the
+        predictive median and mean; `crps`; and `coverage` of the central 90% interval. If an event
+        might never have come, `time_rmse` and `crps` are inf. With no target, a mean is NaN.
+
+    Examples
+    --------
+    >>> import bayestpp as tpp
+    >>> evaluate_tpp(tpp.Poisson().at(mu=[1.0]), tpp.MVEventData([0.0, 2.0]))["time_ll"]
+    -2.0
+    """
+    asked = list(KEYS if keys is None else [keys] if isinstance(keys, str) else keys)
+    draws = evenly(process_of(model).on(sequences))
+    windows = draws.windows
+    targets, scored = _targets(draws, _ignored(windows, roles)), int(windows.num_scored.sum())
+    score = scores.log_score(draws, scores.each_interval(windows), thin)
+    # In discrete time a step is one target, however many items it scores.
+    count = len(targets) if in_steps(draws.model) else len(targets.owner)
+    counts = {"num_scored_events": scored, "num_targets": count, "num_draws": score.draws}
+    if unknown := set(asked) - {*KEYS, *counts}:
+        raise ModelError(f"There is no metric {unknown.pop()!r}; the keys are {list(KEYS)}.")
+    values = {"ll_per_event": float(score.values.sum()) / scored if scored else nan}
+    if count and set(asked) & set(AT_THE_EVENT):
+        values |= _at_the_events(draws[: score.draws], targets, score.values)
+    if count and (wanted := set(asked) & set(OF_THE_LAW)):
+        affordable = _ALL_DRAWS / (len(targets) * draws.model.law_size)
+        size = max(affordable, score.spread / _SPREAD, 4) if thin else inf
+        values |= _of_the_laws(draws, ceil(min(size, len(draws))), targets, wanted)
+    return {key: values.get(key, nan) for key in KEYS if key in asked} | counts
+
+
+def _ignored(windows: Windows, roles: TokenRoles | None) -> np.ndarray:
+    own = windows.schema.roles
+    if roles is not None:
+        if not isinstance(roles, TokenRoles):
+            raise ModelError(f"roles must be a TokenRoles, not {roles!r}.")
+        roles = roles.resolve(windows.D, windows.schema.type_names)
+        if replace(roles, ignored_types=own.ignored_types) != own:
+            raise ModelError(
+                f"roles may change ignored_types only, but the model has {own} and got {roles}. "
+                "Use dataclasses.replace(model.token_roles, ignored_types=...)."
+            )
+    return (roles or own).mask("ignored", windows.D)
+
+
+def _targets(draws: Draws, ignored: np.ndarray) -> Targets:
+    windows = draws.windows
+    events = np.flatnonzero(windows.scored & ~ignored[windows.types])
+    interval, owner = np.unique(windows.intervals.of(events), return_inverse=True)
+    cuts = interval_cuts(draws)[interval]
+    wait = windows.intervals.end[interval] - cuts.time
+    return Targets(interval, cuts, wait, owner, windows.types[events])
+
+
+class _Means:
+    """Running means of named arrays."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, np.ndarray] = {}
+
+    def add(self, **arrays: Any) -> None:
+        for name, x in arrays.items():
+            self.sums[name] = self.sums.get(name, 0.0) + np.array([x.sum(), len(x)], dtype=float)
+
+    def result(self) -> dict[str, float]:
+        return {name: float(total / count) for name, (total, count) in self.sums.items()}
+
+
+def _at_the_events(draws: Draws, targets: Targets, whole: np.ndarray) -> dict[str, float]:
+    """The metrics that need each law at the observed wait alone; `whole` is by interval."""
+    means, stepped = _Means(), in_steps(draws.model)
+    for k in cut_blocks(draws.windows, len(targets), 16 * draws.model.law_size):
+        some = targets[k]
+        joint, time, survival = _densities(draws, some)
+        each: Any = slice(None) if stepped else some.owner
+        before = survival + time.exp() if stepped else survival  # the chance of this wait or more
+        if stepped:  # a step's scores count jointly
+            timed = "attendance" in draws.parameters
+            marks = torch.tensor(whole[some.interval]) - (time if timed else 0.0)
+        else:
+            marks = joint[some.owner, some.types] - time[some.owner]
+        means.add(
+            time_ll=time[each],
+            mark_ll=marks.nan_to_num(-inf, neginf=-inf),
+            accuracy_given_time=_hits(draws, joint, some),
+            coverage=((survival <= 0.95) & (before > 0.05))[each],
+        )
+    return means.result()
+
+
+def _densities(draws: Draws, targets: Targets) -> tuple[torch.Tensor, ...]:
+    """The log density by type (K, D), the log density of the time (K,) and survival (K,)."""
+    wait, stepped = torch.tensor(targets.wait)[None, :, None], in_steps(draws.model)
+    joint = time = torch.tensor(-inf, dtype=torch.float64)
+    survival = torch.zeros(len(targets), dtype=torch.float64)
+    for s in blocks(len(draws), len(targets) * draws.model.law_size):
+        law = draws[s].law(targets.cuts)
+        hazard, total = law.hazard(wait)[:, :, 0], law.total(wait)
+        silent = law.total(wait - 1) if stepped else total
+        least = silent.amin(0).clamp(max=1e300)
+        density = (hazard * torch.exp(least - silent)).sum(0)
+        items = len(getattr(draws.model, "items", [0]))  # each item's scores add up to the whole
+        joint = torch.logaddexp(joint, density.log() - least)
+        time = torch.logaddexp(time, (density.sum(1) / items).log() - least[:, 0])
+        survival += torch.exp(-total).sum(0)[:, 0]
+    return joint - log(len(draws)), time - log(len(draws)), survival / len(draws)
+
+
+def _of_the_laws(draws: Draws, size: int, targets: Targets, keys: set[str]) -> dict[str, float]:
+    """The metrics that need whole laws. Each block of targets takes the next `size` draws."""
+    means, model, stepped = _Means(), draws.model, in_steps(draws.model)
+    mix, summarise = (StepMixture, waits.StepSummary) if stepped else (Mixture, waits.Summary)
+    cost = max(size * model.law_size, 16) * waits.NODES
+    for turn, k in enumerate(cut_blocks(draws.windows, len(targets), cost)):
+        some = targets[k]
+        law = draws[(turn * size + np.arange(size)) % len(draws)].law(some.cuts)
+        wait, each = torch.tensor(some.wait), slice(None) if stepped else some.owner
+        summary = summarise(mix(law) if size > 1 else law, wait, model.time_scale)
+        means.add(time_mae=(summary.median - wait).abs()[each])
+        if "time_rmse" in keys:
+            means.add(time_rmse=((summary.mean() - wait) ** 2)[each])
+        if "crps" in keys:
+            means.add(crps=summary.crps()[each])
+        if "accuracy" in keys:
+            probs = summary.mark_probs() if draws.windows.D > 1 else wait[:, None]
+            means.add(accuracy=_hits(draws, probs, some))
+    return {key: x**0.5 if key == "time_rmse" else x for key, x in means.result().items()}
+
+
+def _hits(draws: Draws, chances: torch.Tensor, targets: Targets) -> np.ndarray:
+    """Whether each event has the likeliest type, or each score is its item's likeliest, (N,)."""
+    best = chances.unflatten(1, (len(getattr(draws.model, "items", [0])), -1))
+    item, kind = np.divmod(targets.types, best.shape[-1])
+    return best.argmax(-1).numpy()[targets.owner, item] == kind

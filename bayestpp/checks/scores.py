@@ -1,0 +1,54 @@
+"""Log predictive scores: likelihoods averaged over draws before the logarithm."""
+
+from math import inf, log
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from bayestpp.data.windows import Groups, Windows
+from bayestpp.process.draws import Draws, blocks
+
+ALL_DRAWS = 1e8
+"""Draws x intervals x the model's size, up to which no draw is left out."""
+TOLERANCE = 2e-4
+"""The error in a log score per event that leaving out draws may cause."""
+
+
+class Score(NamedTuple):
+    """Each group's log score, the draws it took, and the likelihoods' mean relative variance."""
+
+    values: np.ndarray
+    draws: int
+    spread: float
+
+
+def each_interval(windows: Windows) -> Groups:
+    count = len(windows.intervals)
+    return windows.cached("each interval", lambda: Groups(np.arange(count), count))
+
+
+@torch.no_grad()
+def log_score(draws: Draws, groups: Groups, thin: bool = True) -> Score:
+    """The log of each group's mean likelihood.
+
+    With `thin`, large data take the leading draws only, doubling them until the estimated bias and
+    Monte Carlo error per event are both under `TOLERANCE`.
+    """
+    model, windows, S = draws.model, draws.windows, len(draws)
+    cost, events = len(windows.intervals) * model.law_size, max(windows.num_scored.sum(), 1)
+    first = second = torch.full((groups.count,), -inf, dtype=torch.float64)
+    totals, done = [], 0
+    goal = min(max(int(ALL_DRAWS / cost), 16), S) if thin else S
+    while True:
+        for s in blocks(goal - done, cost // 4):
+            values = model.score(draws[done:goal][s].parameters, windows, groups)
+            first = torch.logaddexp(first, values.logsumexp(0))
+            second = torch.logaddexp(second, (2 * values).logsumexp(0))
+            totals.append(values.sum(1))
+        spread = float((goal * (second - 2 * first).exp() - 1).nan_to_num(0.0).sum()) / events
+        missed = 1 / goal - 1 / S
+        noise = float(torch.cat(totals).var(correction=0) * missed) ** 0.5 / events
+        if goal == S or (spread * missed / 2 < TOLERANCE and noise < TOLERANCE):
+            return Score((first - log(goal)).numpy(), goal, spread)
+        done, goal = goal, min(2 * goal, S)
