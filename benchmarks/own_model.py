@@ -1,5 +1,7 @@
 """The hierarchy of examples/hierarchy.py under `tpp.nuts` and under Pyro's own NUTS, on one core.
 
+Our time is the whole call; Pyro's leaves out its warm-up, since its run is kept short.
+
 Run: python benchmarks/own_model.py
 """
 
@@ -21,22 +23,29 @@ LATENT = ("mu", "beta", "centre", "spread", "score")
 
 
 def ours(*arguments):
-    idata = tpp.nuts(EXAMPLE["model"], *arguments, cores=1, seed=0, progress=False)
-    return {name: idata["posterior"][name].values for name in LATENT}
+    start = time.process_time()
+    options = {"target_accept": 0.95, "cores": 1, "seed": 0, "progress": False}
+    idata = tpp.nuts(EXAMPLE["model"], *arguments, **options)
+    return start, {name: idata["posterior"][name].values for name in LATENT}
 
 
 def pyros(*arguments):
     pyro.set_rng_seed(0)
     kernel = pyro.infer.NUTS(EXAMPLE["model"], init_strategy=init_to_median)
-    mcmc = pyro.infer.MCMC(kernel, num_samples=500, warmup_steps=150, disable_progbar=True)
+    ended = {}
+
+    def clock(kernel, values, stage, step):
+        ended[stage] = time.process_time()
+
+    mcmc = pyro.infer.MCMC(kernel, 100, warmup_steps=60, hook_fn=clock, disable_progbar=True)
     mcmc.run(*arguments)
-    return {name: x.numpy() for name, x in mcmc.get_samples(group_by_chain=True).items()}
+    draws = mcmc.get_samples(group_by_chain=True)
+    return ended["Warmup"], {name: x.numpy() for name, x in draws.items()}
 
 
 def measure(sampler, *arguments):
-    """CPU seconds for the whole call, the smallest bulk ESS, and the mean of `spread`."""
-    start = time.process_time()
-    draws = sampler(*arguments)
+    """CPU seconds, the smallest bulk ESS, and the mean of `spread`."""
+    start, draws = sampler(*arguments)
     seconds = time.process_time() - start
     columns = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws.values()], -1)
     ess = min(az.ess(columns[..., k]) for k in range(columns.shape[-1]))

@@ -41,7 +41,7 @@ def model(shops, hawkes):
 
 if __name__ == "__main__":
     shops, truth = simulate()
-    idata = tpp.nuts(model, shops, tpp.Hawkes(D=1), seed=0)
+    idata = tpp.nuts(model, shops, tpp.Hawkes(D=1), target_accept=0.95, seed=0)
     lower, median, upper = idata["posterior"]["ratio"].quantile(
         [0.05, 0.5, 0.95], ["chain", "draw"]
     )
