@@ -1,0 +1,87 @@
+"""What commands print: results on standard output, and all else on standard error."""
+
+import json
+import sys
+from collections.abc import Mapping
+from math import isfinite, isnan
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+from bayestpp.report import files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_ROWS = 60
+
+
+def printable(text: Any) -> str:
+    """One line, with no control character that a terminal would act on."""
+    return "".join(x if x.isprintable() else " " if x.isspace() else "?" for x in str(text))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def say(*sentences: str) -> None:
+    for sentence in sentences:
+        print(fill(printable(sentence), 100, break_long_words=False, break_on_hyphens=False))
+
+
+def show_facts(facts: Mapping[str, Any]) -> None:
+    from bayestpp.report.tables import figure
+
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        print(f"{name:<{width}}  {printable(figure(value))}")
+
+
+def show_table(table: "pd.DataFrame", title: str = "") -> None:
+    """Print the first rows of `table`, with names to the left and figures to the right."""
+    from bayestpp.report.tables import cells
+
+    print(f"\n{printable(title)}" if title else "")
+    header, rows, numeric = cells(table.head(MOST_ROWS))
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = zip(line, widths, numeric, strict=True)
+        print("  ".join(x.rjust(n) if right else x.ljust(n) for x, n, right in padded).rstrip())
+    if len(table) > MOST_ROWS:
+        print(f"... and {len(table) - MOST_ROWS:,} more rows; --json or a CSV file has them all.")
+
+
+def show_json(**result: Any) -> None:
+    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no NaN or infinity: they become null and the text "Infinity"."""
+    if hasattr(value, "columns"):
+        return _plain(value.to_dict("records"))
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not isfinite(value):
+        return None if isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def claim(force: bool, outputs: list[Path | None], inputs: list[Any]) -> None:
+    """Refuse, before any work, to write over a file unasked, or over an input at all."""
+    taken = [Path(path).expanduser().resolve() for path in inputs if path is not None]
+    for path in filter(None, outputs):
+        if (target := path.expanduser().resolve()) in taken:
+            raise ValueError(f"{path} is named twice. Give each output a file of its own.")
+        files.writable(path, force)
+        taken.append(target)
+
+
+def save_csv(table: "pd.DataFrame", path: Path | None, force: bool) -> None:
+    if path is not None:
+        files.write(path, lambda partial: files.write_csv(table, partial), force)
+        note(f"Wrote {path}")

@@ -1,0 +1,1 @@
+"""Tables, words and a web page about a fit."""
