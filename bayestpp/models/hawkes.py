@@ -15,6 +15,7 @@ from bayestpp.models.excitation.base import Excitation
 from bayestpp.models.excitation.decays import Decays
 from bayestpp.models.excitation.linear import AddedLaw
 from bayestpp.models.excitation.linked_law import LinkedLaw
+from bayestpp.models.excitation.start import newton_start
 from bayestpp.models.laws import DecayLaw
 from bayestpp.models.parts import excited
 from bayestpp.models.parts.background import WithBaseline
@@ -197,7 +198,12 @@ class Hawkes(WithBaseline):
         return each.height(torch.tensor(lag), draw, windows.types[child], windows.types[parent])
 
     def starts(self, windows: Windows, rng: np.random.Generator) -> list[dict[str, Tensor]]:
-        """Half the events as background, or all of them under a link, at the kernel's speeds."""
+        """Half the events as background, at the kernel's speeds; under a link, all of them."""
+        if self.link and "mu" in self.all_sites:
+            form = {k: torch.ones(1, *x.shape).double() for k, x in self.parameter_sites.items()}
+            link = Link(self.link, self.time_scale)
+            if (found := newton_start(link, self.excitation(form), windows)) is not None:
+                return [self.latent(found)]
         counts = np.bincount(windows.types[windows.scored], minlength=self.num_types) + 0.5
         share, children = number(counts / counts.sum()), 1e-3 if self.link else 0.5
         values, sites = {}, self.parameter_sites

@@ -228,7 +228,7 @@ class Trail:
 
 @dataclass(frozen=True)
 class RecentEvents(Trail):
-    """The `ages` and `sources` of the events in reach, (S or 1, K, H), padded with infinite ages."""
+    """The `ages` and `sources` of the events in reach, (S or 1, K, H); padding has age inf."""
 
     excitation: Excitation
     ages: Tensor

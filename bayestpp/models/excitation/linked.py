@@ -54,7 +54,7 @@ def arguments_of(link: Link, rates: Tensor, drive: Drive, width: Tensor) -> list
 
 
 def correction(link: Link, rates: Tensor, width: Tensor, exact: Tensor) -> Tensor:
-    """The baseline's exact integral over its quadrature, which makes the rule exact without events."""
+    """The baseline's exact integral over its quadrature: with no events, the rule is exact."""
     alone = quadrature.integrate(link.code, *arguments_of(link, rates, Drive(), width))
     usable = (alone > 0) & (alone < inf)
     return torch.where(usable, exact.flatten(1, -2) / torch.where(usable, alone, 1.0), 0.0)

@@ -70,7 +70,9 @@ class Piecewise(Excitation):
         return (self._basis(lag, True) * self._pick(draw, target, source)["alpha"]).sum(-1)
 
     def terms(self, windows: Windows, groups: Groups) -> tuple[Tensor, Tensor]:
-        features = windows.cached(("features", self.key), lambda: self._features(windows))
+        features = windows.cached(
+            ("features", self.key), lambda: self.features(windows, scored_cuts(windows))
+        )
         spent, risk, group = windows.cached(
             ("spent", self.key, groups), lambda: self._spent(windows, groups)
         )
@@ -112,8 +114,8 @@ class Piecewise(Excitation):
         history = (windows.times, windows.types, within(windows, cuts, self.reach), stop)
         return packed_sums(self.pieces, self.D, *history, cuts.time, waits, area)
 
-    def _features(self, windows: Windows) -> np.ndarray:
-        cuts = scored_cuts(windows)
+    def features(self, windows: Windows, cuts: Cuts) -> np.ndarray:
+        """Each B-spline summed over each cut's history, by source, (K, D * M)."""
         return self._sums(windows, cuts, cuts.upto, np.zeros(len(cuts)), False)
 
     def _spent(self, windows: Windows, groups: Groups) -> tuple[np.ndarray, np.ndarray, Tensor]:
