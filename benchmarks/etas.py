@@ -145,7 +145,7 @@ def numpyro(args, model, data):
         file = Path(folder) / "catalogue.npz"
         np.savez(file, t=data.time_points, size=data.magnitudes - model.reference, T=data.T_obs)
         command = [args.peers / "numpyro/bin/python", HERE / "peers/etas_peer.py", file]
-        command += ["--chains", "1", "--warmup", "300", "--draws", "500"]
+        command += ["--chains", "1", "--warmup", "200", "--draws", "300"]
         try:
             output = subprocess.check_output(
                 command, timeout=args.timeout, preexec_fn=lambda: os.sched_setaffinity(0, core)
