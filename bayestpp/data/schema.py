@@ -26,8 +26,8 @@ class Schema:
         changes = self._match_types(data) | self._match_unit(data)
         if not changes:
             return data
-        names = self.type_names
-        return data.replace(**changes, D=self.D, type_names=names, token_roles=self.roles)
+        roles = replace(self.roles, has_origin=data.token_roles.has_origin)
+        return data.replace(**changes, D=self.D, type_names=self.type_names, token_roles=roles)
 
     def shift(self, data: EventDataset) -> np.ndarray:
         """Where each matched sequence's time 0 lies on the training data's time axis, (B,)."""

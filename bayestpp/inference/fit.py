@@ -11,6 +11,7 @@ from bayestpp import limits
 from bayestpp.data.events import as_dataset
 from bayestpp.data.windows import Windows
 from bayestpp.errors import ConvergenceWarning, DataError, ModelError
+from bayestpp.inference import rounding
 from bayestpp.inference.methods import method_for
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.posterior import Posterior, shown_sites
@@ -85,19 +86,23 @@ def fit(
         init=init,
         steps=steps,
         validation=validation,
-        resolution=resolution,
         progress=progress,
         rng=np.random.default_rng(seed),
     )
+    unbound = model
     model, data = prepare(model, data)
     method = method or model.default_method
     run = method_for(model, method)
     size = sum(np.prod(site.shape, dtype=float) for site in model.all_sites.values())
     kept = {"map": 1, "svi": draws}.get(method, draws * chains)
     limits.check(size * kept, "MAX_VALUES", "values in the draws", "Ask for fewer draws.")
+    step = rounding.resolution_of(model, data, resolution)
     with torch.enable_grad():
-        result = run(model, data, options)  # the one place to act on options.resolution
-    return finish(model, data, method, result)
+        if step and model.rounded_times != "ignore":
+            result = rounding.fit_rounded(run, unbound, model.windows(data), step, options)
+        else:
+            result = run(model, data, options)
+    return finish(model, data, method, result, step)
 
 
 def prepare(model: Model, data: Any) -> tuple[Model, Any]:
@@ -115,7 +120,7 @@ def prepare(model: Model, data: Any) -> tuple[Model, Any]:
     return model, data
 
 
-def finish(model: Model, data: Any, method: str, result: Result) -> Posterior:
+def finish(model: Model, data: Any, method: str, result: Result, step: float = 0.0) -> Posterior:
     """Make a method's result a posterior, and warn of its problems."""
     model = result.model or model
     latent = {name: x.detach().flatten(0, 1) for name, x in result.latent.items()}
@@ -132,6 +137,7 @@ def finish(model: Model, data: Any, method: str, result: Result) -> Posterior:
         notes=(*notes, _POINT) if method == "map" else tuple(notes),
         fit_problems=tuple(result.problems),
         trace=dict(result.trace),
+        resolution=step,
     )
     warn_of(posterior.problems, stacklevel=3)
     return posterior

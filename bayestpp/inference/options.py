@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import inf
 from numbers import Integral
 from typing import Any
 
@@ -31,7 +30,6 @@ class Options:
     init: Mapping[str, Any] | None = None
     steps: int | None = None
     validation: Any = None
-    resolution: float | None = None
     progress: bool = True
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
 
@@ -46,8 +44,6 @@ class Options:
             raise ModelError(f"target_accept must lie between 0 and 1, not {self.target_accept}.")
         if self.init is not None and not isinstance(self.init, Mapping):
             raise ModelError(f"init must map site names to values; got {self.init!r}.")
-        if isinstance(self.resolution, int | float) and not 0 <= self.resolution < inf:
-            raise ModelError(f"resolution must be a step of 0 or more, not {self.resolution}.")
 
     def seed(self) -> int:
         """A fresh seed from `rng`."""

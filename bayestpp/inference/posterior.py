@@ -44,6 +44,8 @@ class Posterior:
         What the method itself reported; `problems` adds what the chains show.
     trace
         The optimiser's record, such as "loss" by step.
+    resolution
+        The step to which the training times were rounded, or 0 if they count as exact.
     """
 
     model: Model
@@ -55,6 +57,7 @@ class Posterior:
     notes: tuple[str, ...] = ()
     fit_problems: tuple[str, ...] = ()
     trace: Mapping[str, np.ndarray] = field(default_factory=dict)
+    resolution: float = 0.0
 
     def __len__(self) -> int:
         return len(next(iter(self.samples.values())))

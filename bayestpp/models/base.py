@@ -82,6 +82,8 @@ class Model(ABC):
     process_type: ClassVar[type[Process]] = Process
     default_method: ClassVar[str] = "nuts"
     target_accept: ClassVar[float | None] = None
+    rounded_times: ClassVar[str] = "impute"
+    """Whether `fit` should "ignore" rounding, "spread" the times evenly or "impute" them."""
 
     # What a family writes
 

@@ -1,6 +1,7 @@
 """The Poisson process."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -29,9 +30,9 @@ class BackgroundOnly(WithBackground):
             some = {name: x[s] for name, x in parameters.items()}
             if self.frailty:
                 silence = frailty.marginal(background, some, groups)
+                parts.append(background.log_rates(some, groups) + silence)
             else:
-                silence = -background.integrals(some, groups)
-            parts.append(background.log_rates(some, groups) + silence)
+                parts.append(background.log_likelihood(some, groups))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
@@ -55,3 +56,5 @@ class Poisson(BackgroundOnly, WithBaseline):
     >>> Poisson().at(mu=[2.0]).likelihood(MVEventData([], T_start=0, T_obs=10)).item()
     -20.0
     """
+
+    rounded_times: ClassVar[str] = "ignore"

@@ -5,6 +5,7 @@ from copy import copy
 from math import inf, lgamma, log, pi
 from typing import Any, ClassVar
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
@@ -77,9 +78,9 @@ def broadcast(name: str, prior: Any, shape: tuple[int, ...], mask: Tensor | None
             or (mask is not None and prior.event_shape)
         ):
             raise ValueError
-        if torch.broadcast_shapes(prior.batch_shape, shape[:outer]) != shape[:outer]:
+        if np.broadcast_shapes(prior.batch_shape, shape[:outer]) != shape[:outer]:
             raise ValueError
-    except (ValueError, RuntimeError) as error:
+    except ValueError as error:
         raise ModelError(
             f"The prior of {name!r} has shape {tuple(prior.shape())}, which does not broadcast "
             f"to that site's, {shape}."
