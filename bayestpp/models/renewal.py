@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp.data.windows import Cuts, Windows
+from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import ModelError
 from bayestpp.models.parts.arrivals import BaselineLaw, first_events
 from bayestpp.models.parts.background import Background
-from bayestpp.models.parts.baseline import Baseline, picked
-from bayestpp.models.parts.gaps import LAWS, Gaps
-from bayestpp.models.parts.stretches import past_ties
+from bayestpp.models.parts.baseline import Baseline, Evaluator, column, picked
+from bayestpp.models.parts.gaps import LAWS, GapMeans, Gaps, Special
+from bayestpp.models.parts.stretches import past_ties, segments, split
 from bayestpp.models.poisson import BackgroundOnly
-from bayestpp.process.draws import BLOCK
+from bayestpp.process.draws import BLOCK, Parameters
 from bayestpp.process.paths import Paths, Plan, check_room, step_by_step
+from bayestpp.scans.linear import Sums, distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,43 @@ class Ages(Background):
     def event_clock(self, events: np.ndarray) -> np.ndarray:
         sequence = self.windows.data.sequence_index[events]
         return self.clock(Cuts(sequence, events, self.windows.times[events]))
+
+    def log_likelihood(self, parameters: Parameters, groups: Groups) -> Tensor:
+        shortcut = self.cached(("densities", groups), lambda: self._by_densities(groups))
+        return shortcut(parameters) if shortcut else super().log_likelihood(parameters, groups)
+
+    def _by_densities(self, groups: Groups) -> Evaluator | None:
+        """With one type and no covariates, whole gaps enter through a few means of their lengths.
+
+        A log hazard is a log density plus a cumulative hazard, which cancels that gap's survival.
+        """
+        windows, law, ages = self.windows, self.baseline, self.event_clock(self.scored)
+        if windows.D > 1 or self.design.size or not isinstance(law, Special) or not ages.all():
+            return None
+        group = groups.index[windows.intervals.of(self.scored)]
+        counts = np.bincount(group, minlength=groups.count)
+        terms = np.stack([ages, 1 / ages, np.log(ages), np.log(ages) ** 2])
+        means = GapMeans(
+            *(column(np.bincount(group, x, groups.count) / counts.clip(1)) for x in terms)
+        )
+        low, high, segment_group = segments(windows, groups)
+        owner, cuts, length = split(windows, low, high, self.changes)
+        start, at_risk = self.clock(cuts), windows.at_risk(cuts)[:, 0].astype(float)
+        times = np.concatenate([ages, start, start + length])
+        where = np.concatenate([group, segment_group[owner], segment_group[owner]])
+        chosen, code = distinct(times, where)
+        net = np.bincount(code, np.concatenate([np.ones(len(ages)), at_risk, -at_risk]))
+        left = (net != 0) & (times[chosen] > 0)
+        ends, each = np.unique(np.append(times[chosen[left]], 1.0), return_inverse=True)
+        add = Sums(where[chosen[left]], each[:-1], net[left], (groups.count, len(ends)))
+        at, weights = column(ends), torch.tensor(counts, dtype=torch.float64)
+
+        def evaluate(parameters: Parameters) -> Tensor:
+            p = self.shaped(parameters)
+            whole = law.mean_log_density(p["shape"], p["scale"], means)[:, :, 0, 0]
+            return weights * whole + add(law.cumulative(p, at)[:, :, 0, 0])
+
+        return evaluate
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

@@ -11,17 +11,19 @@ import math
 
 import numpy as np
 
-from bayestpp.scans.jit import inline, jit
+from bayestpp.scans.arithmetic import add_log
+from bayestpp.scans.jit import jit
 
-NODES = 64
-_STEPS = 0.4 * np.arange(NODES) - 16.2
-_BEND, _KNEE = 1.6, 7.0
+NODES = 48
+_SHORT = 40  # events up to which the exact expansion in powers of z is faster than quadrature
+_STEP, _BEND, _KNEE = 0.55, 2.0, 5.0
+_STEPS = 7.5 - _STEP * np.arange(NODES)[::-1]
 _PLACES = _STEPS - _BEND * np.exp(-(_STEPS + _KNEE) / _BEND)
-_LOG_WIDTHS = np.log(0.4 * (1 + np.exp(-(_STEPS + _KNEE) / _BEND)))
+_LOG_WIDTHS = np.log(_STEP * (1 + np.exp(-(_STEPS + _KNEE) / _BEND)))
 _LEAST = -230.0  # of log z in products, which would underflow
 
 
-@inline
+@jit
 def _peak(b: np.ndarray, e: np.ndarray, shape: float, rate: float) -> tuple[float, float]:
     """The peak in log z and its width. Newton's steps on a concave slope fall straight to it."""
     z, curvature = (shape + len(b)) / rate, shape
@@ -37,10 +39,10 @@ def _peak(b: np.ndarray, e: np.ndarray, shape: float, rate: float) -> tuple[floa
     return np.log(z), 1 / np.sqrt(curvature)
 
 
-@inline
+@jit
 def _place(peak: float, width: float, u: np.ndarray, z: np.ndarray, logs: np.ndarray) -> None:
     """Lay out the nodes, and start `logs` at the logarithms of their widths."""
-    scale = 1 / np.sqrt(1 / width**2 + 1.2)
+    scale = 1 / np.sqrt(1 / width**2 + 4.0)
     centre = peak + min(max(np.log(width), 0.0) * 2, 8.0)
     for g in range(NODES):
         u[g] = centre + scale * _PLACES[g]
@@ -48,13 +50,13 @@ def _place(peak: float, width: float, u: np.ndarray, z: np.ndarray, logs: np.nda
         logs[g] = np.log(scale) + _LOG_WIDTHS[g]
 
 
-@inline
+@jit
 def _multiply(
     b: np.ndarray, e: np.ndarray, u: np.ndarray, z: np.ndarray, logs: np.ndarray, work: np.ndarray
 ) -> None:
     """Add the sum of log(z b + e) to `logs`, taking logarithms only when range requires."""
     work[:] = 1.0
-    common, alone, middle = 0.0, 0, z[NODES * 5 // 8]
+    common, alone, middle = 0.0, 0, z[NODES * 3 // 4]
     for i in range(len(b)):
         if e[i] <= 0:
             common, alone = common + np.log(b[i]), alone + 1
@@ -71,7 +73,7 @@ def _multiply(
         logs[g] += np.log(work[g]) + common + alone * u[g]
 
 
-@inline
+@jit
 def _normalise(
     logs: np.ndarray, u: np.ndarray, z: np.ndarray, shape: float, exposure: float, out: np.ndarray
 ) -> tuple[float, float]:
@@ -87,7 +89,7 @@ def _normalise(
     return top + total, -total
 
 
-@inline
+@jit
 def _constant(shape: float) -> tuple[float, float]:
     """k log k - k - lgamma(k) for k = `shape`, and its slope, both exact when k is large."""
     value = slope = 0.0
@@ -99,6 +101,48 @@ def _constant(shape: float) -> tuple[float, float]:
     r = 1 / (k * k)
     value += np.log(k / (2 * np.pi)) / 2 - (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r / 1680))) / k
     return value, slope + 0.5 / k + r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r / 240)))
+
+
+@jit
+def _expand(
+    b: np.ndarray,
+    e: np.ndarray,
+    shape: float,
+    exposure: float,
+    slopes: np.ndarray,
+    work: np.ndarray,
+) -> tuple[float, float, float]:
+    """One history's log evidence, and its slopes in `exposure` and `shape`, with no quadrature.
+
+    It is a forward-backward pass over m, the number of background events so far, given which the
+    frailty is gamma. `slopes` (2, events) gets those in b and e.
+    """
+    n, rate = len(b), shape + exposure
+    means, sizes, later = work[-1], work[-2], work[-3]
+    work[0, 0], total, product = 1.0, -shape * math.log1p(exposure / shape), 1.0
+    in_shape = total / shape + exposure / rate
+    for i in range(n):
+        means[i], size, moved = (shape + i) / rate, 0.0, 0.0
+        for m in range(i + 1):
+            work[i + 1, m] = moved + work[i, m] * e[i]
+            size, moved = size + work[i + 1, m], work[i, m] * means[m] * b[i]
+        work[i + 1, i + 1], size = moved, size + moved
+        total, product = add_log(total, product, size)
+        sizes[i] = 1 / size if size > 0 else 0.0
+        for m in range(i + 2):
+            work[i + 1, m] *= sizes[i]
+    mean, change = 0.0, 0.0
+    for m in range(n + 1):
+        mean, in_shape = mean + work[n, m] * (shape + m) / rate, in_shape + work[n, m] * change
+        change, later[m] = change + (exposure - m) / ((shape + m) * rate), 1.0
+    for i in range(n - 1, -1, -1):
+        in_b = in_e = 0.0
+        for m in range(i + 1):
+            stay, move = later[m] * sizes[i], later[m + 1] * means[m] * sizes[i]
+            in_b, in_e = in_b + work[i, m] * move, in_e + work[i, m] * stay
+            later[m] = stay * e[i] + move * b[i]
+        slopes[0, i], slopes[1, i] = in_b, in_e
+    return total + np.log(product), -mean, in_shape
 
 
 @jit
@@ -119,11 +163,17 @@ def evidence(
     values, slopes = np.empty((S, K)), np.empty((2, S, K))
     events = np.empty((2, S, (last - first).sum()))
     u, z, logs, work = np.empty((4, NODES))
+    table = np.empty((_SHORT + 4, _SHORT + 1))
     for s in range(S):
         shape, n = 1 / v[s, 0], 0
         constant, constant_slope = _constant(shape)
         for k in range(K):
             b, e = rates[s, first[k] : last[k]], excitation[s, first[k] : last[k]]
+            if len(b) <= _SHORT:
+                found = _expand(b, e, shape, exposure[s, k], events[:, s, n:], table)
+                values[s, k], slopes[0, s, k] = found[0], found[1]
+                slopes[1, s, k], n = -found[2] * shape * shape, n + len(b)
+                continue
             peak, width = _peak(b, e, shape, shape + exposure[s, k])
             _place(peak, width, u, z, logs)
             _multiply(b, e, u, z, logs, work)
@@ -140,7 +190,7 @@ def evidence(
     return values, slopes, events
 
 
-@inline
+@jit
 def _slopes(b: float, e: float, z: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The slopes in b and e of the weighted sum of log(z b + e)."""
     in_b = in_e = 0.0
@@ -198,7 +248,7 @@ def posterior(
                 new = slice(last[k - 1], last[k])
                 _multiply(rates[s, new], excitation[s, new], u, z, logs, work)
                 largest = _normalise(logs, u, z, shape, exposure[s, k], out)[1]
-                suits = largest < -1.5 and max(out[0], out[-1]) < -30 and out[14] < -20
+                suits = largest < -1.3 and max(out[18], out[-1]) < -25
             if not suits:
                 b, e = rates[s, first[k] : last[k]], excitation[s, first[k] : last[k]]
                 peak, width = _peak(b, e, shape, shape + exposure[s, k])

@@ -50,7 +50,10 @@ def test_rates_and_integrals_before_within_and_beyond_the_knots(baseline):
         return direct.baseline(process.model.baseline, values, t)
 
     assert_allclose(process.intensity(times, WINDOW)[0], [rate(t) for t in times], rtol=1e-10)
-    areas = [quad(lambda t: rate(t).sum(), 0, end, points=[0.5, 1, 2.5, 6])[0] for end in (4, 9)]
+    areas = [
+        quad(lambda t: rate(t).sum(), 0, end, points=[0.5, 1, 2.5, 6], limit=200)[0]
+        for end in (4, 9)
+    ]
     assert_allclose(process.cumulative_intensity([4.0, 9.0], WINDOW)[0].sum(-1), areas, rtol=1e-7)
     events = zip(WINDOW.time_points, WINDOW.event_types, strict=True)
     expected = sum(np.log(rate(t)[d]) for t, d in events) - areas[0]
@@ -119,7 +122,7 @@ def test_cycles_follow_the_local_clock_through_daylight_saving(zone):
     by_minute = np.array([direct.cycle(values["daily"][0], (m + 0.5) / 1440) for m in range(1440)])
 
     def rate(at):
-        return 0.3 * by_minute[60 * at.hour + at.minute] * values["weekly"][0, at.dayofweek]
+        return 0.3 * by_minute[60 * at.hour + at.minute] * values["weekly"][0, at.day_of_week]
 
     assert_allclose(process.intensity(data.times, data)[0, :, 0], rate(stamps), rtol=1e-8)
     areas, minutes = np.cumsum(rate(grid)) / 60, np.arange(997, len(grid), 997)
@@ -130,8 +133,8 @@ def test_cycles_follow_the_local_clock_through_daylight_saving(zone):
         data.window(end=0), until=data.T_obs, seed=0
     )
     local = start + pd.to_timedelta(paths.times, "h")
-    seen = np.bincount(24 * local.dayofweek + local.hour)
-    expected = np.bincount(24 * grid.dayofweek + grid.hour, rate(grid))
+    seen = np.bincount(24 * local.day_of_week + local.hour)
+    expected = np.bincount(24 * grid.day_of_week + grid.hour, rate(grid))
     assert stats.chisquare(seen, expected * seen.sum() / expected.sum()).pvalue > 1e-3
 
 
@@ -141,9 +144,9 @@ def test_dates_with_no_times_keep_their_weekday_and_get_no_daily_cycle(unit):
     data = tpp.read_events(pd.DataFrame({"on": days}), time="on", unit=unit)
     model, weekly = tpp.Poisson(baseline=tpp.Periodic()).bind(data), np.arange(1.0, 8.0)
     process = model.at(mu=[1.0], weekly=[weekly])
-    assert_allclose(process.intensity(data.times, data)[0, :, 0], weekly[days.dayofweek])
+    assert_allclose(process.intensity(data.times, data)[0, :, 0], weekly[days.day_of_week])
     events = process.likelihood(data) + process.cumulative_intensity(data.T_obs, data).sum()
-    assert_allclose(events, np.log(weekly[days.dayofweek[1:]]).sum())
+    assert_allclose(events, np.log(weekly[days.day_of_week[1:]]).sum())
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def exact_evidence(b, e, exposure, k):
 
 
 def random_history(rng):
-    n = rng.choice([0, 1, 2, 5, 20, 200])
+    n = rng.choice([0, 1, 2, 5, 20, 45, 200])
     b = np.exp(rng.normal(size=n))
     e = np.exp(rng.normal(rng.uniform(-6, 6), rng.uniform(0, 4), n)) * (
         rng.random(n) > rng.choice([0, 0.1])
@@ -58,6 +58,10 @@ def test_the_quadrature_equals_the_exact_expansion():
         inputs = np.array([0]), np.array([len(b)]), b[None], e[None], np.array([[exposure]])
         found = scans.evidence(*inputs, np.array([[v]]))[0]
         assert_allclose(found, exact_evidence(b, e, exposure, 1 / v), atol=1e-8, rtol=0)
+        nodes, chances = scans.posterior(*inputs, np.array([[v]]))
+        silence = special.logsumexp(chances - exposure / (len(b) + 1) * np.exp(nodes))
+        later = exact_evidence(b, e, exposure + exposure / (len(b) + 1), 1 / v)
+        assert_allclose(silence, later - found.item(), atol=1e-7, rtol=1e-7)
 
 
 def test_nodes_that_are_kept_along_a_history_stay_accurate():
@@ -103,12 +107,15 @@ def test_hawkes_with_any_background_equals_a_direct_sum(baseline, frailty, mode)
     assert_allclose(s.process.survival_time(later.T_obs, s.data), silence, atol=1e-7)
 
 
-def test_hawkes_frailty_has_the_right_gradients():
+@pytest.mark.parametrize("events", [5, 60])
+def test_hawkes_frailty_has_the_right_gradients(events):
+    times = np.sort(np.random.default_rng(0).uniform(0, 3, events))
+    data = tpp.MVEventData(times, T_start=1.0, T_obs=3)
+
     def measures(mu, alpha, variance):
         process = tpp.Hawkes(frailty=True).at(
             mu=mu, alpha=alpha, beta=2.0, frailty_variance=variance
         )
-        data = CUSTOMER.alone.window(start=1.0)
         return process.likelihood(data), process.survival_time(5.0, data)
 
     leaves = [torch.tensor(x).double().requires_grad_() for x in ([0.4], [[0.5]], 1.5)]

@@ -91,6 +91,10 @@ class Background:
 
         return self.cached(("integrals", groups), build)(parameters)
 
+    def log_likelihood(self, parameters: Parameters, groups: Groups) -> Tensor:
+        """That of the background alone, (S, groups)."""
+        return self.log_rates(parameters, groups) - self.integrals(parameters, groups)
+
     def law(self, parameters: Parameters, cuts: Cuts) -> BaselineLaw:
         """The law of the next background event after each cut, for a frailty of 1."""
         p = self.shaped(parameters)
@@ -129,13 +133,13 @@ class Background:
         chosen = used[chosen]
         add = Sums(group[owner[used]], code, weight[used], (count, len(chosen)))
         integral = self.baseline.over_spans(t[chosen], length[chosen])
-        effect = self._effect(row[chosen]) if self.design.size else None
-        stopped = None if at_risk[chosen].all() else torch.tensor(~at_risk[chosen])
+        x = torch.tensor(self.design[row[chosen]].T.copy())
+        stopped = None if at_risk[chosen].all() else torch.tensor(~at_risk[chosen].T.copy())
 
         def evaluate(parameters: Parameters) -> Tensor:
-            values = integral(self.shaped(parameters)).expand(-1, len(chosen), self.windows.D)
-            values = values if effect is None else values * effect(parameters)
-            return add((values if stopped is None else values.masked_fill(stopped, 0.0)).sum(-1))
+            values = integral(self.shaped(parameters)).expand(-1, len(chosen), self.windows.D).mT
+            values = values * (parameters["coef"] @ x).exp() if len(x) else values
+            return add((values if stopped is None else values.masked_fill(stopped, 0.0)).sum(1))
 
         return evaluate
 

@@ -170,6 +170,20 @@ class Weibull(FromZero):
         later = t * np.expm1(np.log1p(level / before) / shape)
         return np.where(before > 1e-100, later, scale * level ** (1 / shape) - t)
 
+    def over_spans(self, t: np.ndarray, length: np.ndarray) -> Evaluator:
+        late = np.flatnonzero(t > 0)
+        log_end = torch.tensor(np.log(t + length))
+        log_ratio = torch.zeros_like(log_end)
+        log_ratio[late] = torch.tensor(-np.log1p(length[late] / t[late]))
+        from_zero = torch.tensor(t <= 0).double()
+
+        def evaluate(p: Parameters) -> Tensor:  # with time on the last axis, which is faster
+            shape, scale = (p[name][:, 0, 0, :, None] for name in ("shape", "scale"))
+            whole = torch.exp(shape * (log_end - scale.log()))
+            return (whole * (from_zero - torch.expm1(shape * log_ratio)) if len(late) else whole).mT
+
+        return evaluate
+
     def condense(self, t: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, ...]:
         with np.errstate(divide="ignore"):
             mean, cells, counts = _cell_means(np.log(t), cell)

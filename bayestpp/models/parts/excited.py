@@ -52,7 +52,7 @@ def log_likelihood(
 
 
 def inverse_rates(background: Background, parameters: Parameters, excitation: Tensor) -> Tensor:
-    """The mean of 1 / (z b + e) given each whole sequence, at `events_for(windows)`, (S, events)."""
+    """The mean of 1 / (z b + e) given whole sequences, at `events_for(windows)`, (S, events)."""
     windows = background.windows
     rates = background.at_events(events_for(windows))(parameters)
     exposure = frailty.accrued(background, windows.present)(parameters)

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from math import inf
+from math import inf, pi
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +18,15 @@ from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
 from bayestpp.scans import survival
 from bayestpp.scans.bridge import differentiable
+
+
+class GapMeans(NamedTuple):
+    """The means of some gaps, their reciprocals, their logarithms and those logarithms' squares."""
+
+    gap: Tensor
+    inverse: Tensor
+    log: Tensor
+    log_squared: Tensor
 
 
 class Gaps(Baseline):
@@ -48,6 +58,10 @@ class Special(Gaps):
     @abstractmethod
     def standard(self, shape: np.ndarray, x: np.ndarray) -> survival.Hazards:
         """One of the functions of `scans.survival`."""
+
+    @abstractmethod
+    def mean_log_density(self, shape: Tensor, scale: Tensor, means: GapMeans) -> Tensor:
+        """Of gaps with these means."""
 
     def sites(self, model: Model) -> dict[str, Site]:
         return {
@@ -92,6 +106,9 @@ class GammaGaps(Special):
     def standard(self, shape: np.ndarray, x: np.ndarray) -> survival.Hazards:
         return survival.gamma(shape, x)
 
+    def mean_log_density(self, shape: Tensor, scale: Tensor, means: GapMeans) -> Tensor:
+        return (shape - 1) * means.log - means.gap / scale - shape * scale.log() - shape.lgamma()
+
     def draw(self, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_gamma(shape)
 
@@ -108,6 +125,10 @@ class LogNormalGaps(Special):
     def standard(self, shape: np.ndarray, x: np.ndarray) -> survival.Hazards:
         return survival.lognormal(shape, x)
 
+    def mean_log_density(self, shape: Tensor, scale: Tensor, means: GapMeans) -> Tensor:
+        square = (means.log_squared - means.log**2) + (means.log - scale.log()) ** 2
+        return -means.log - torch.log(2 * pi * shape**2) / 2 - square / (2 * shape**2)
+
     def draw(self, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.lognormal(0.0, shape)
 
@@ -118,6 +139,10 @@ class InverseGaussianGaps(Special):
 
     def standard(self, shape: np.ndarray, x: np.ndarray) -> survival.Hazards:
         return survival.inverse_gaussian(shape, x)
+
+    def mean_log_density(self, shape: Tensor, scale: Tensor, means: GapMeans) -> Tensor:
+        spread = means.gap / scale - 2 + scale * means.inverse
+        return (torch.log(shape * scale / (2 * pi)) - 3 * means.log - shape * spread) / 2
 
     def draw(self, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.wald(1.0, shape)
