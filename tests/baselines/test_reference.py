@@ -82,9 +82,11 @@ def test_the_likelihood_at_the_estimates(name, reference_data):
 @pytest.mark.parametrize(
     "name", [x if x == "cgd" else pytest.param(x, marks=pytest.mark.slow) for x in PUBLISHED]
 )
-def test_a_default_fit_converges_and_covers_the_estimates(name, reference_data):
+@pytest.mark.parametrize(("resolution", "tail"), [(None, 0.05), (0, 0.25)])
+def test_a_fit_converges_and_covers_the_estimates(name, resolution, tail, reference_data):
+    """The estimates take rounded times as exact; a fit that does too has them at its centre."""
     model, read, values, _ = PUBLISHED[name]
-    posterior = tpp.fit(model, read(reference_data), seed=1, progress=False)
+    posterior = tpp.fit(model, read(reference_data), resolution=resolution, seed=1, progress=False)
     for site, value in values.items():
-        low, high = np.quantile(posterior.samples[site], [0.25, 0.75], axis=0)
+        low, high = np.quantile(posterior.samples[site], [tail, 1 - tail], axis=0)
         assert (low <= value).all() and (value <= high).all(), site
