@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayestpp.inference.arviz import import_arviz
+from bayestpp.inference.engine import ess_and_rhat
 
 MAX_RHAT = 1.01
 MIN_ESS_PER_CHAIN = 100
@@ -15,17 +15,7 @@ Mixing = dict[str, tuple[np.ndarray, np.ndarray]]
 
 def mixing(chains: Mapping[str, np.ndarray]) -> Mixing:
     """Rank-normalised split ESS and R-hat of (chains, draws, ...) arrays; NaN for constants."""
-    az, result = import_arviz(), {}
-    for name, values in chains.items():
-        ess, rhat = np.full((2, *values.shape[2:], 1), np.nan)
-        for index in np.ndindex(values.shape[2:]):
-            x = values[:, :, *index]
-            if x.shape[1] >= 8 and x.min() < x.max():
-                halves = x if len(x) > 1 else x[0, : x.size // 2 * 2].reshape(2, -1)
-                with np.errstate(all="ignore"):
-                    ess[index], rhat[index] = az.ess(x), az.rhat(halves)
-        result[name] = ess[..., 0], rhat[..., 0]
-    return result
+    return {name: ess_and_rhat(values) for name, values in chains.items()}
 
 
 def problems(mixed: Mixing, diverging: np.ndarray) -> tuple[str, ...]:

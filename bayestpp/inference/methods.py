@@ -8,7 +8,6 @@ import torch
 
 from bayestpp.errors import ModelError
 from bayestpp.inference import engine, neural
-from bayestpp.inference.arviz import import_arviz
 from bayestpp.inference.baum_welch import fit_baum_welch, pseudo_counts
 from bayestpp.inference.etas import CountCoordinates
 from bayestpp.inference.options import Options, Result
@@ -42,7 +41,6 @@ def target_for(model: Model, data: Any, options: Options) -> engine.Target:
 
 def run_nuts(target: engine.Target, options: Options) -> Result:
     """NUTS on any target."""
-    import_arviz()  # before nutpie does so with less care
     chains = engine.sample_nuts(
         target,
         draws=options.draws,

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro.ops.stats import split_gelman_rubin
 from tqdm.auto import tqdm
 
 from bayestpp.data.events import EventDataset
@@ -142,7 +141,7 @@ def _pool(results: list[Result], options: Options) -> Result:
         return first
     # Dealing the runs into each other would hide a run that did not mix, so look at each first.
     runs = (x for result in results for x in result.latent.values() if "diverging" in first.stats)
-    if any((split_gelman_rubin(x) > _WORST_RHAT).any() for x in runs):
+    if any((engine.ess_and_rhat(x.numpy())[1] > _WORST_RHAT).any() for x in runs):
         problems["The chains disagree on some of the completed data sets. Raise draws."] = None
     turns = np.sort(options.rng.random((len(results), draws // len(results))))
     order = np.argsort(turns.ravel())[: options.draws]

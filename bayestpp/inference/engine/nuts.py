@@ -4,9 +4,8 @@ import os
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 
+from bayestpp.inference.engine.mixing import ess_and_rhat
 from bayestpp.inference.engine.mode import DENSE, Laplace, laplace
 from bayestpp.inference.engine.sampler import Settings, run_chains
 from bayestpp.inference.engine.target import Target
@@ -99,8 +98,5 @@ def _mixed(z: np.ndarray) -> bool:
     chains, draws, _ = z.shape
     if draws < 200:
         return True
-    return all(
-        split_gelman_rubin(block).max() < 1.05
-        and effective_sample_size(block).abs().min() > 0.03 * chains * draws
-        for block in torch.from_numpy(z).split(256, dim=-1)
-    )
+    ess, rhat = ess_and_rhat(z)
+    return bool(rhat.max() < 1.05 and ess.min() > 0.03 * chains * draws)
