@@ -43,7 +43,8 @@ def assert_parents(result, background, shares):
     count, orphan = len(background), shares.max(1) == 0
     assert_allclose(result["estimate"], np.tile(background, 2), rtol=1e-6)
     assert_allclose(result["parent_prob"], np.tile(shares.max(1), 2), rtol=1e-6)
-    expected = [np.where(orphan, -1, shares.argmax(1) + start) for start in (0, count)]
+    latest = count - 1 - shares[:, ::-1].argmax(1)  # a step kernel ties many
+    expected = [np.where(orphan, -1, latest + start) for start in (0, count)]
     assert_array_equal(result["parent"], np.concatenate(expected))
 
 

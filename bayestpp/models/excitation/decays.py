@@ -175,7 +175,7 @@ class Power(Excitation):
     def _as_decays(self, windows: Windows) -> Decays:
         """On one grid of rates for all parameters, as a link's traced quadrature needs."""
         scale = self.model.time_scale
-        span = max(1e6 * scale, 100 * power_law.longest_lag(windows))
+        span = max(1e6 * scale, 100 * float((windows.end - windows.beginning.time).max()))
         nodes = nodes_for(span, 1e-6 * scale, 20.0, power_law.TOLERANCE)
         assert nodes is not None
         rate = torch.tensor(nodes.rates)

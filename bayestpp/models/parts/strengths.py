@@ -41,7 +41,7 @@ def strength_site(
         else dist.HalfNormal(number(1 / parts))
     )
     parents = {
-        "alpha_global": Site({}, around(0.1 / sources, 1.0)),
+        "alpha_global": Site({}, around(0.1 / sources**1.5, 1.0)),
         "alpha_local": Site(pair, dist.HalfCauchy(number(1)), mask=links),
         "alpha_raw": Site(dims, raw, support, mask=mask),
     }
