@@ -1,7 +1,8 @@
 """Forecasts of hidden states and of the outcomes that they stand for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayestpp.forecast.bands import BAND, band, labelled
 from bayestpp.forecast.forecast import Forecast
 from bayestpp.models.hidden.process import HiddenProcess, each_draw
 from bayestpp.models.hidden.step_law import StepMixture
-from bayestpp.process.draws import Draws, blocks
+from bayestpp.process.draws import BLOCK, Draws, blocks
 from bayestpp.process.law import Law, Mixture
 from bayestpp.process.numerics import constant
 
@@ -27,6 +28,10 @@ class HiddenForecast(Forecast):
 
     process: HiddenProcess
     clock_name = "time"
+
+    def __init__(self, process: HiddenProcess, ts: Any, prob: float = 0.9) -> None:
+        super().__init__(process, ts, prob)
+        self.draws = _Present(process.model, process.flat, self.windows)
 
     @torch.no_grad()
     def outcome(self, at_step: Any = None) -> xr.Dataset:
@@ -152,7 +157,7 @@ class HiddenForecast(Forecast):
         b = np.argmax(when < draws.windows.end)
         raise DataError(
             f"The outcome's time, {when[b]:g}, lies before the end of sequence "
-            f"{draws.windows.data.ids[b]}. Give a later at_step, or cut it with data.window(end=...)."
+            f"{draws.windows.data.ids[b]}. Give a later at_step, or cut it with window(end=...)."
         )
 
     def _blocks(self, rows: int) -> Any:
@@ -230,8 +235,8 @@ class TimeToLabel:
     """The first passage into a label's states, as waits from each sequence's end."""
 
     def __init__(self, forecast: HiddenForecast, goal: Tensor) -> None:
-        self._forecast = type(forecast)(forecast.process, forecast.windows.data, forecast.prob)
-        self._forecast.draws = _Passages(**vars(forecast.draws), goal=goal)
+        process, self._forecast = forecast.process, copy(forecast)
+        self._forecast.draws = _Present(process.model, process.flat, forecast.windows, goal)
 
     def survival(self, wait: Any) -> xr.Dataset:
         """The chance that the label has not been reached within `wait`."""
@@ -247,13 +252,36 @@ class TimeToLabel:
 
 
 @dataclass(frozen=True)
-class _Passages(Draws):
-    goal: Tensor
+class _Present(Draws):
+    """Draws that filter ahead of the sequences asked about, since each pass loops over them all.
+
+    With a `goal`, the law is that of the first passage into those states.
+    """
+
+    goal: Tensor | None = None
+    held: list[Any] = field(default_factory=list, init=False)
 
     def law(self, cuts: Cuts) -> Law:
         model: Any = self.model
-        state = model.filtered(self.parameters, self.windows, cuts)[0]
-        return model.passage(self.parameters, state, self.goal)
+        state, since = self._filtered(cuts)
+        if self.goal is not None:
+            return model.passage(self.parameters, state, self.goal)
+        return model.law_from(self.parameters, self.windows, cuts, state, since)
+
+    def _filtered(self, cuts: Cuts) -> tuple[Tensor, np.ndarray]:
+        model: Any = self.model
+        present, (low, high) = self.windows.present, cuts.sequence[[0, -1]]
+        if (cuts.time != present.time[cuts.sequence]).any() or (
+            cuts.upto != present.upto[cuts.sequence]
+        ).any():
+            return model.filtered(self.parameters, self.windows, cuts)
+        first, state, since = self.held or (0, None, ())
+        if not first <= low <= high < first + len(since):
+            ahead = min(16 * len(since), 4 * BLOCK // (len(self) * model.num_states))
+            first, some = low, present[low : max(high + 1, low + ahead)]
+            state, since = model.filtered(self.parameters, self.windows, some)
+            self.held[:] = first, state, since
+        return state[:, cuts.sequence - first], since[cuts.sequence - first]
 
 
 class _MixtureWithAtom(Mixture):

@@ -14,7 +14,7 @@ def viterbi(
     log_moves: np.ndarray,
     log_emit: np.ndarray,
 ) -> np.ndarray:
-    """Each row's state on the most likely path of its sequence, rows `offsets[b]:offsets[b + 1]`."""
+    """Each row's state on the most likely path; sequence b starts at row `offsets[b]`."""
     S = len(log_initial)
     path, source = np.empty(len(move), np.int64), np.zeros((len(move), S), np.int32)
     after = np.empty(S)

@@ -89,7 +89,7 @@ def test_a_silent_dead_end():
 def test_nuts_recovers_ordered_states():
     truth = {"rates": [[4.0, 1.0], [0.2, 0.6]], "switching": [[0, 0.1], [0.05, 0]]}
     data = tpp.MarkovModulated().at(**truth, initial=[0.5, 0.5]).sample(until=400, seed=0)
-    posterior = tpp.fit(tpp.MarkovModulated(), data, draws=300, chains=2, seed=0)
+    posterior = tpp.fit(tpp.MarkovModulated(), data, draws=600, chains=2, seed=0)
     ordered = {"rates": truth["rates"][::-1], "switching": [[0, 0.05], [0.1, 0]]}
     for name, value in ordered.items():
         x = posterior.samples[name]

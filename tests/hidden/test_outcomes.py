@@ -90,6 +90,17 @@ def test_the_next_visit(process):
     assert_allclose(forecast.counts(10)["estimate"].sum(), 10 * chance.mean(), rtol=0.05)
 
 
+def test_blocks_of_sequences_change_nothing(process, monkeypatch):
+    def answers():
+        forecast = forecast_for(process, NEW[[0, 1, 2, 1, 0]])
+        return forecast.mark_probs(), forecast.time_to_label("well").cdf(2), forecast.states(True)
+
+    whole = answers()
+    monkeypatch.setattr("bayestpp.process.draws.BLOCK", 1)
+    for found, expected in zip(answers(), whole, strict=True):
+        assert_allclose(found.to_array(), expected.to_array())
+
+
 def test_a_state_from_which_no_one_comes_back():
     process = tpp.GatedHMM(informative_missing=True).at(
         initial=[0, 1], transition=[[1, 0], [0.2, 0.8]], emission=np.eye(2), attendance=[0, 0.5]

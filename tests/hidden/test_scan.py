@@ -22,12 +22,9 @@ def test_weighted_groups_match_a_plain_forward_pass(S, depth):
     assert likelihood._merged is not None
 
     initial, transition, table = leaves = [torch.tensor(x, requires_grad=True) for x in arrays]
-    expected = [0] * 5
+    expected, state = [0] * 5, None
     for r in range(R):
-        if r in offsets:
-            state = initial.log()
-        else:
-            state = (state[:, None] + transition.log()).logsumexp(0)
+        state = initial.log() if r in offsets else (state[:, None] + transition.log()).logsumexp(0)
         mass = (state + table[codes[r]]).logsumexp(0)
         state, expected[group[r]] = state + table[codes[r]] - mass, expected[group[r]] + mass
     expected = torch.stack(expected[:4])

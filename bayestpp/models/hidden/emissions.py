@@ -44,7 +44,7 @@ class Categorical:
         return (emission * torch.arange(emission.shape[-1])).sum((1, 3))
 
     def start(self, counts: np.ndarray, tilt: np.ndarray) -> dict[str, Any]:
-        """States that lie about `tilt` (S,) deviations from the mean of `counts` (items, symbols)."""
+        """States about `tilt` (S,) deviations from the mean of `counts` (items, symbols)."""
         mean, sd = _moments(counts)
         weights = counts[:, None] * np.exp(
             tilt[:, None] * ((np.arange(counts.shape[1]) - mean) / sd).clip(-3, 3)[:, None]

@@ -86,10 +86,11 @@ class GatedHMM(HiddenStates):
     type_names: tuple[str, ...] | None = field(default=None, repr=False)
 
     process_type: ClassVar[type[Process]] = StepProcess
+    rounded_times: ClassVar[str] = "ignore"
 
     def __post_init__(self) -> None:
         for name in ("num_symbols", "num_steps"):
-            if (x := getattr(self, name)) is not None and not (isinstance(x, Integral) and x > 0):
+            if (x := getattr(self, name)) is not None and (not isinstance(x, Integral) or x < 1):
                 raise ModelError(f"{name} must be a whole number, 1 or more, not {x!r}.")
         if self.emission not in list(EMISSIONS):
             raise ModelError(f"emission must be one of {list(EMISSIONS)}, not {self.emission!r}.")
@@ -249,12 +250,11 @@ class GatedHMM(HiddenStates):
             return torch.ones(P, T, self.num_states, dtype=torch.float64)
         return parameters["attendance"].reshape(P, T, -1).expand(P, T, self.num_states)
 
-    def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
+    def law_from(
+        self, parameters: Parameters, windows: Windows, cuts: Cuts, state: Tensor, since: np.ndarray
+    ) -> Law:
         """Each cut has seen the steps up to its time."""
-        (state, step), transition = (
-            self.filtered(parameters, windows, cuts),
-            parameters["transition"],
-        )
+        step, transition = since, parameters["transition"]
         coming = torch.where(torch.tensor(step < 0)[:, None], state, state @ transition)
         levels = windows.cached("levels", lambda: starting_level(cast(StepData, windows.data)))
         seen = cuts.upto > windows.offsets[cuts.sequence]
@@ -306,11 +306,10 @@ class GatedHMM(HiddenStates):
         return starts
 
     def at_start(self, start: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """One draw of every site, from a start; latent sites that it lacks take their prior mean."""
-        latent = {k: site for k, site in self.all_sites.items() if site.derive is None}
-        return self.complete(
-            {k: (start[k] if k in start else x.prior.mean)[None] for k, x in latent.items()}
-        )
+        """One draw of every site, from a start; latent sites that it lacks take the prior mean."""
+        lacking = {k: x for k, x in self.all_sites.items() if x.derive is None and k not in start}
+        latent = {**start, **{name: site.prior.mean for name, site in lacking.items()}}
+        return self.complete({name: x[None] for name, x in latent.items()})
 
     def _ladder(self, windows: Windows) -> np.ndarray:
         """Each state's place from -1 to 1, by the mean last score of its label's sequences."""

@@ -71,6 +71,11 @@ class MarkovModulated(HiddenStates):
         return self.states or 2
 
     @property
+    def rounded_times(self) -> str:  # type: ignore[override]
+        """One fit, so one order of states. A gate reads a tied group as one visit, kept whole."""
+        return "spread" if self.gate is None else "ignore"
+
+    @property
     def law_size(self) -> int:
         return self.num_types + 4 * self.num_states**2
 
@@ -145,8 +150,9 @@ class MarkovModulated(HiddenStates):
         dynamics = generator(parameters["switching"][:, None], track.context @ rates)
         return parameters["initial"], dynamics, safe_log(rates)
 
-    def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
-        state, since = self.filtered(parameters, windows, cuts)
+    def law_from(
+        self, parameters: Parameters, windows: Windows, cuts: Cuts, state: Tensor, since: np.ndarray
+    ) -> Law:
         at_risk = torch.tensor(windows.at_risk(cuts), dtype=torch.float64)
         law = ModulatedLaw(state, parameters["rates"], parameters["switching"], at_risk)
         if (cuts.time > since).any():

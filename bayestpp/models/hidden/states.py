@@ -77,7 +77,7 @@ class Track:
         return np.repeat(np.arange(len(self.anchor)), np.diff(self.offsets))
 
     def chain(self, allowed: np.ndarray, *masks: tuple[np.ndarray, np.ndarray]) -> Chain:
-        """The chain in which each of `masks`, rows and their rows of `allowed`, rules out states."""
+        """The chain with states ruled out by `masks`: rows, and for each a row of `allowed`."""
         ruled = ((rows, self.codes + index) for rows, index in masks)
         patterns = patterns_of(len(self.move), *self.factors, *ruled)
         constants = np.where(allowed, 0.0, -np.inf)
@@ -131,6 +131,12 @@ class HiddenStates(Model):
     @abstractmethod
     def arrays(self, parameters: Parameters, track: Track) -> tuple[Tensor, Tensor, Tensor]:
         """The initial law, dynamics and table that `Chain` takes, with draws first."""
+
+    @abstractmethod
+    def law_from(
+        self, parameters: Parameters, windows: Windows, cuts: Cuts, state: Tensor, since: np.ndarray
+    ) -> Law:
+        """`law`, given what `filtered` says of the cuts."""
 
     @abstractmethod
     def evolve(self, parameters: Parameters, state: Tensor, wait: Tensor) -> Tensor:
@@ -275,6 +281,9 @@ class HiddenStates(Model):
                 "gate and the model's forbidden moves rule them all out. Allow more transitions, "
                 "use gate=None, or drop its label."
             )
+
+    def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
+        return self.law_from(parameters, windows, cuts, *self.filtered(parameters, windows, cuts))
 
     def filtered(
         self, parameters: Parameters, windows: Windows, cuts: Cuts

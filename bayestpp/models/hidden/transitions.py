@@ -38,7 +38,7 @@ def concentration(prior: Any) -> Tensor | None:
 
 
 def masked(site: Site, mask: Mask) -> Site:
-    """`site` from one Dirichlet per row, `transition_from_<state>`, over that row's allowed moves."""
+    """`site` from one Dirichlet per row, `transition_from_<state>`, over its allowed moves."""
     if site.derive is not None:  # a fixed value
         check_allowed(site.derive({}), mask)
         return site
