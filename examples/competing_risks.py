@@ -25,7 +25,7 @@ truth = model.bind(entrants).at(
 )
 trial = truth.sample(entrants, until=rng.uniform(24, 60, len(entrants)), seed=1)  # months
 
-posterior = tpp.fit(model, trial, seed=0)
+posterior = tpp.fit(model, trial, draws=500, chains=2, seed=0)
 low, high = np.exp(np.quantile(posterior.samples["coef"][:, 1, 1], [0.05, 0.95]))
 print(f"Hazard ratio of relapse on the drug: {low:.2f} to {high:.2f} (90% interval)")
 

@@ -33,7 +33,7 @@ class Background:
     an `Evaluator` leave it to the caller to keep it, with `cached`.
     """
 
-    law_type = BaselineLaw
+    law_type: type[BaselineLaw] = BaselineLaw
 
     def __init__(self, model: "WithBackground", windows: Windows) -> None:
         self.windows, self.baseline = windows, self._place(model.shape_in_time, windows)
