@@ -55,13 +55,13 @@ def test_gradients_hold_in_both_tails(law, shape):
     assert torch.autograd.gradcheck(likelihood, leaves, atol=1e-6, rtol=1e-5)
 
 
-def test_tied_events_share_one_gap_whose_survival_counts_once():
-    process, exact = (
-        tpp.Renewal(law="gamma").at(shape=[2.0], scale=[1.5]),
-        stats.gamma(2, scale=1.5),
-    )
-    expected = 2 * exact.logpdf(2.0) - exact.logsf(2.0) + exact.logpdf(0.5)
-    assert_allclose(process.likelihood(tpp.MVEventData([1.0, 3.0, 3.0, 3.5])), expected)
+@each_law
+def test_ties_share_a_gap_and_the_first_and_last_gaps_are_partial(law):
+    process, exact = tpp.Renewal(law=law).at(shape=[2.0], scale=[1.5]), LAWS[law](2.0, 1.5)
+    data = tpp.MVEventData([1.0, 3.0, 3.0, 3.5], T_start=1.4, T_obs=4.2)
+    tied = 2 * exact.logpdf(2.0) - exact.logsf(2.0)
+    expected = tied - exact.logsf(0.4) + exact.logpdf(0.5) + exact.logsf(0.7)
+    assert_allclose(process.likelihood(data), expected)
 
 
 @pytest.mark.parametrize("model", [tpp.Renewal(), tpp.Poisson(baseline=tpp.Weibull())], ids=type)
