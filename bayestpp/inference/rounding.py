@@ -22,11 +22,12 @@ from bayestpp.inference import engine
 from bayestpp.inference.methods import Method, starts_for
 from bayestpp.inference.options import Options, Result
 from bayestpp.models.base import Model
-from bayestpp.process.draws import Parameters
+from bayestpp.process.draws import Draws, Parameters
 
 _MOST_COMPLETIONS = 8
 _ROUNDS_APART = 2
 _SWEEPS = 2
+_SWEEPS_TO_SETTLE = 12
 _REACH = 4  # occupied cells over which a move's effect on the likelihood is counted
 _WORST_RHAT = 1.2
 
@@ -68,6 +69,16 @@ def fit_rounded(
         "resolution=0 takes them as exact."
     )
     return replace(result, model=result.model or model, notes=(note, *result.notes))
+
+
+def exact_times(draw: Draws, step: float, rng: np.random.Generator) -> EventDataset:
+    """The data with times that could have been rounded to theirs, under one draw of parameters."""
+    cells = Cells.of(draw.windows, step)
+    times = cells.draw(rng)
+    if draw.model.rounded_times == "impute":
+        for phase in range(_SWEEPS_TO_SETTLE * _REACH):
+            times = _move_times(draw.model, draw.parameters, cells, times, phase % _REACH, rng)
+    return cells.at(times)
 
 
 def _completions(
