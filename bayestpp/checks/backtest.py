@@ -16,6 +16,7 @@ from bayestpp.checks.fitted import evenly, in_steps, untrained
 from bayestpp.checks.origins import Origin, read_origins
 from bayestpp.checks.replicate import absorbed
 from bayestpp.data.events import EventDataset
+from bayestpp.data.grid import spread
 from bayestpp.errors import DataError, ModelError
 from bayestpp.forecast.bands import check_prob
 from bayestpp.forecast.counts import MAX_EVENTS, MIN_PATHS
@@ -87,6 +88,9 @@ def backtest(
 
     Parameters
     ----------
+    model
+        What is left unset, such as knots and the time scale, is read from each origin's past. A
+        model that is bound already keeps what it read then.
     origins
         Times on the sequences' clocks, dates, or how many to space over the second half of the
         data. An origin's seed follows from `seed` and its own time.
@@ -109,13 +113,13 @@ def backtest(
     if "validation" in options:
         raise ModelError("A backtest takes no validation data, which could hold its future.")
     model = untrained(model)
-    windows = model.windows(data)
+    windows = model.bind(data).windows(data)  # for the windows alone: no fit sees this binding
     waits = windows.data.clock.durations(wait)
     if waits.ndim or not 0 < waits < np.inf:
         raise DataError(f"wait must be one positive number or duration, not {wait!r}.")
     chosen, root = read_origins(origins, windows, float(waits)), many.root_seed(seed)
     source = windows.data if model.is_bound else model.as_dataset(data)
-    common = model, source, float(waits), prob, options
+    common = model, source, windows.start, absorbed(windows), float(waits), prob, options
     jobs = {
         f"origin {x.label}": partial(_one, *common, x, many.seed_for(root, f"{x.key:.12g}"))
         for x in chosen
@@ -129,6 +133,8 @@ def backtest(
 def _one(
     model: Model,
     data: EventDataset,
+    start: np.ndarray,
+    closed: np.ndarray,
     wait: float,
     prob: float,
     options: Mapping[str, Any],
@@ -136,13 +142,16 @@ def _one(
     seed: int,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """One origin's rows, for the model and for the baseline."""
-    windows, (fitting, paths, plain) = model.windows(data), np.random.default_rng(seed).spawn(3)
-    begun = windows.start <= origin.times
-    data, now, closed = data[begun], origin.times[begun], absorbed(windows)[begun]
+    fitting, paths, plain = np.random.default_rng(seed).spawn(3)
+    begun = start <= origin.times
+    data, now = data[begun], origin.times[begun]
     past, running = holdout.until(data, now), data.T_obs > now
-    horizon = np.where(closed, wait, np.minimum(data.T_obs - now, wait))[running]
     future = data[running].window(now[running], now[running] + wait)
+    # A window that an absorbing event closed would have gone on without it.
+    horizon = np.where(closed[begun][running], wait, future.T_obs - past.T_obs[running])
     posterior = many.fit_quietly(model, past, fitting, options)
+    if posterior.resolution and not in_steps(model):
+        future = spread(posterior.model.windows(future), posterior.resolution)
     row = _row(posterior.process, past[running], future, horizon, prob, paths)
     past, future = (x.replace(covariates=None, labels=None) for x in (past, future))
     baseline = _constant_rates(posterior.model, past, plain)
@@ -166,7 +175,7 @@ def _row(
     median, lower, upper = np.quantile(counts, [0.5, low, high], method="inverted_cdf")
     below, upto = (counts < observed).mean(), (counts <= observed).mean()
     inside = np.diff(np.clip([below, upto], low, high))[0]
-    spread = np.sort(counts) @ np.linspace(-1, 1, len(counts)) / len(counts)  # half of E|X - X'|
+    width = np.sort(counts) @ np.linspace(-1, 1, len(counts)) / len(counts)  # half of E|X - X'|
     return {
         "sequences": len(past),
         "observed": observed,
@@ -176,7 +185,7 @@ def _row(
         "upper": upper,
         "capped_fraction": capped,
         "log_score": scores.log_score(evenly(draws), draws.windows.whole).values[0],
-        "crps": np.abs(counts - observed).mean() - spread,
+        "crps": np.abs(counts - observed).mean() - width,
         "coverage": inside / (upto - below) if upto > below else float(low <= below <= high),
     }
 
@@ -187,11 +196,11 @@ def _counts(
     """The total count on `MIN_PATHS` joint paths of all sequences, and the share cut short."""
     cuts, items = draws.windows.present, len(getattr(draws.model, "items", [0]))
     draws = draws[np.arange(MIN_PATHS) % len(draws)]
-    totals, capped, size = [], 0, 8
-    while (done := sum(map(len, totals))) < len(draws):  # as many at a time as leave room
+    totals, done, capped, size = [], 0, 0, 8
+    while done < len(draws):  # as many at a time as leave room
         lengths = draws[done : done + size].simulate(cuts, horizon, MAX_EVENTS + 1, rng).lengths
         totals.append(lengths.sum(1) // items)
-        capped += int((lengths > MAX_EVENTS).any(1).sum())
+        done, capped = done + size, capped + int((lengths > MAX_EVENTS).any(1).sum())
         size = min(ceil(4 * BLOCK * size / (lengths.sum() + lengths.size)), 8 * size)
     return np.concatenate(totals), capped / len(draws)
 

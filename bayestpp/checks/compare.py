@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from bayestpp.checks import holdout, many
-from bayestpp.checks.fitted import Fitted, check_count, data_of, in_steps, process_of
+from bayestpp.checks.fitted import (
+    Fitted,
+    check_count,
+    data_of,
+    in_steps,
+    is_training_data,
+    process_of,
+    resolution_for,
+)
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.inference.posterior import Posterior
@@ -23,6 +31,7 @@ def compare(
     executor: Executor | None = None,
     seed: Any = 0,
     progress: bool = True,
+    **options: Any,
 ) -> pd.DataFrame:
     """Rank fits by their log predictive score on data that they have not seen.
 
@@ -30,14 +39,18 @@ def compare(
     in turn, by importance sampling; those for which that is unreliable, and all of a MAP or neural
     fit, are split into `folds` sets, each scored by a refit without it. One sequence is cut into
     `folds` stretches, and each but the first is scored by a refit on the ones before it.
+    Rounded times are scored once spread over their step, as exact ties would mislead.
 
     Parameters
     ----------
     fits
         Name to Posterior; with `test`, a Process will do. All must score the same events in the
         same windows, roles and unit.
-    executor, seed
-        For the refits.
+    test
+        Data that no fit has seen. The training data themselves are cross-validated instead.
+    executor, seed, options
+        For the refits, which take the method, chains and resolution of the fit. `options` are
+        passed to `fit`.
 
     Returns
     -------
@@ -59,7 +72,12 @@ def compare(
     if test is None and not all(isinstance(x, Posterior) for x in fits.values()):
         raise ModelError("Without test data, every fit must be a Posterior: what fit returns.")
     _check_comparable(fits, test)
-    plans = {name: holdout.plan(x, test, folds) for name, x in fits.items()}
+    if test is not None and any(is_training_data(x, test) for x in fits.values()):
+        return compare(
+            fits, folds=folds, executor=executor, seed=seed, progress=progress, **options
+        )
+    step = max(resolution_for(x, data_of(x, test)) for x in fits.values())
+    plans = {name: holdout.plan(x, test, folds, step, options) for name, x in fits.items()}
     root = many.root_seed(seed)
     jobs = {
         f"refit {k + 1} of {name!r}": partial(refit, many.seed_for(root, str(k)))
@@ -116,7 +134,7 @@ def _facts(windows: Windows, stepped: bool) -> dict[str, Any]:
     return {
         "kind of time (steps or continuous)": stepped,
         "unit of time": windows.data.clock.unit,
-        "roles": repr([roles.has_origin, *(sorted(names[list(x)]) for x in kinds)]),
+        "roles": repr([roles.has_origin, *(sorted(names[np.array(x, dtype=int)]) for x in kinds)]),
         "terminating mode": schema.terminating,
         "number of sequences": len(windows),
         "windows": [windows.start, windows.end],

@@ -27,7 +27,7 @@ from bayestpp.process.law import Mixture
 AT_THE_EVENT = ("time_ll", "mark_ll", "accuracy_given_time", "coverage")
 OF_THE_LAW = ("accuracy", "time_mae", "time_rmse", "crps")
 KEYS = ("ll_per_event", *AT_THE_EVENT, *OF_THE_LAW)
-_ALL_DRAWS = 5e6  # draws x targets x the model's size, up to which `OF_THE_LAW` take every draw
+_ALL_DRAWS = 4e6  # about draws x targets x model size, up to which `OF_THE_LAW` take every draw
 _SPREAD = 2e-3  # past that: the likelihoods' relative variance that their mean may keep
 
 
@@ -108,7 +108,7 @@ def evaluate_tpp(
     if count and set(asked) & set(AT_THE_EVENT):
         values |= _at_the_events(draws[: score.draws], targets, score.values)
     if count and (wanted := set(asked) & set(OF_THE_LAW)):
-        affordable = _ALL_DRAWS / (len(targets) * draws.model.law_size)
+        affordable = _ALL_DRAWS / (len(targets) * (8 + draws.model.law_size))
         size = max(affordable, score.spread / _SPREAD, 4) if thin else inf
         values |= _of_the_laws(draws, ceil(min(size, len(draws))), targets, wanted)
     return {key: values.get(key, nan) for key in KEYS if key in asked} | counts
@@ -195,7 +195,7 @@ def _of_the_laws(draws: Draws, size: int, targets: Targets, keys: set[str]) -> d
     """The metrics that need whole laws. Each block of targets takes the next `size` draws."""
     means, model, stepped = _Means(), draws.model, in_steps(draws.model)
     mix, summarise = (StepMixture, waits.StepSummary) if stepped else (Mixture, waits.Summary)
-    cost = max(size * model.law_size, 16) * waits.NODES
+    cost = max(size * (model.law_size + waits.NODES * min(model.law_size, 16)), 256)
     for turn, k in enumerate(cut_blocks(draws.windows, len(targets), cost)):
         some = targets[k]
         law = draws[(turn * size + np.arange(size)) % len(draws)].law(some.cuts)

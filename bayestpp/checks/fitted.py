@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.data.events import EventDataset
+from bayestpp.data.grid import find_resolution
 from bayestpp.data.windows import Cuts, Windows
 from bayestpp.errors import ModelError
 from bayestpp.inference.engine.scope import seeded
@@ -39,6 +40,24 @@ def data_of(fitted: Fitted, data: Any) -> EventDataset:
     return model.as_dataset(fitted.data if data is None else data)
 
 
+def resolution_for(fitted: Fitted, data: EventDataset) -> float:
+    """The step to which `data` are rounded: the fit's own for its training data; 0 for exact."""
+    model = process_of(fitted).model
+    if in_steps(model):
+        return 0.0
+    if isinstance(fitted, Posterior) and is_training_data(fitted, data):
+        return fitted.resolution
+    return find_resolution(model.windows(data))
+
+
+def is_training_data(fitted: Fitted, data: Any) -> bool:
+    if not isinstance(fitted, Posterior):
+        return False
+    own, given = fitted.model.windows(fitted.data), fitted.model.windows(data)
+    names = ("times", "types", "offsets", "start", "end")
+    return all(np.array_equal(getattr(own, name), getattr(given, name)) for name in names)
+
+
 def untrained(model: Model) -> Model:
     """`model` without anything that a fit taught it."""
     if not isinstance(model, Model):
@@ -62,7 +81,7 @@ def interval_cuts(draws: Draws) -> Cuts:
 
 
 def cut_blocks(windows: Windows, count: int, cost: int) -> Iterator[slice]:
-    """`blocks` of cuts, but at most 64 to a sequence, as each is reached by a scan from its start."""
+    """`blocks` of cuts, but at most 64 to a sequence, as each needs a scan from its start."""
     return blocks(count, cost, len(windows.times) // (64 * len(windows)) + 1)
 
 

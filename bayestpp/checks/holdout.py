@@ -1,8 +1,9 @@
 """Three ways to score a fit on data that it has not seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from math import inf
 from typing import Any, NamedTuple, cast
 
@@ -12,6 +13,7 @@ import torch
 from bayestpp.checks import many, scores
 from bayestpp.checks.fitted import Fitted, data_of, evenly, process_of, untrained
 from bayestpp.data.events import EventDataset
+from bayestpp.data.grid import spread
 from bayestpp.errors import DataError
 from bayestpp.inference.idata import likelihood_units
 from bayestpp.inference.posterior import Posterior
@@ -40,13 +42,21 @@ class Plan:
     join: Callable[[list[np.ndarray]], np.ndarray]
 
 
-def plan(fitted: Fitted, test: Any, folds: int) -> Plan:
-    data = data_of(fitted, test)
+def plan(fitted: Fitted, test: Any, folds: int, step: float, options: Mapping[str, Any]) -> Plan:
+    """Refits see the times as recorded; scores are of times spread over the rounding `step`."""
+    windows = process_of(fitted).model.windows(data_of(fitted, test))
+    exact = spread(windows, step) if step else data_of(fitted, test)
     if test is not None:
-        values, events = by_block(fitted, data), process_of(fitted).num_scored_events(data)
-        return Plan("held-out", int(events.sum()), [], lambda _: values)
-    split = _leave_out if len(data) > 1 else _forward
-    return split(cast(Posterior, fitted), data, folds)
+        values = by_block(fitted, exact)
+        return Plan("held-out", int(windows.num_scored.sum()), [], lambda _: values)
+    posterior = cast(Posterior, fitted)
+    chains, draws = posterior.shape
+    own = {"method": posterior.method, "chains": chains, "resolution": posterior.resolution}
+    own |= {"draws": min(draws, 1000), **options}
+    refit = partial(_fit_and_score, untrained(posterior.model), own)
+    if len(windows) > 1:
+        return _leave_out(posterior, exact, folds, refit)
+    return _forward(posterior, exact, folds, refit, step)
 
 
 def by_block(fitted: Fitted, data: EventDataset, most: int = 0) -> np.ndarray:
@@ -71,32 +81,36 @@ def until(data: EventDataset, end: Any) -> EventDataset:
     return past.replace(labels=np.where(past.T_obs < data.T_obs, np.array(None), data.labels))
 
 
-def _forward(posterior: Posterior, data: EventDataset, folds: int) -> Plan:
-    windows = posterior.model.windows(data)
-    times = np.unique(data.times[windows.scored])
+def _forward(
+    posterior: Posterior, exact: EventDataset, folds: int, refit: Callable[..., Refit], step: float
+) -> Plan:
+    data = data_of(posterior, None)
+    times = np.unique(data.times[posterior.model.windows(data).scored])
     if len(times) < 2 * folds:
         raise DataError(
             f"One sequence of {len(times)} event times is too short to cut into {folds} stretches. "
             "Give test data, or fewer folds."
         )
-    edges = [*times[np.arange(1, folds) * len(times) // folds - 1], data.T_obs[0]]
+    edges = [*times[np.arange(1, folds) * len(times) // folds - 1] + step / 2, data.T_obs[0]]
     score = partial(by_block, most=max(_BLOCKS // (folds - 1), 1))
     refits = [
-        _refit(posterior, until(data, low), data.window(low, high), score)
-        for low, high in zip(edges, edges[1:], strict=False)
+        partial(refit, until(data, low), exact.window(low, high), score)
+        for low, high in pairwise(edges)
     ]
-    events = int(posterior.model.num_scored_events(data.window(edges[0])).sum())
+    events = int(posterior.model.num_scored_events(exact.window(edges[0])).sum())
     return Plan("forward in time", events, refits, np.concatenate)
 
 
-def _leave_out(posterior: Posterior, data: EventDataset, folds: int) -> Plan:
-    values = np.full(len(data), np.nan)
+def _leave_out(
+    posterior: Posterior, exact: EventDataset, folds: int, refit: Callable[..., Refit]
+) -> Plan:
+    data, values = data_of(posterior, None), np.full(len(exact), np.nan)
     if posterior.method != "map" and not isinstance(posterior.model, Neural):
-        values = _reweighted(evenly(posterior.process.on(data)))
+        values = _reweighted(evenly(posterior.process.on(exact)))
     left = np.flatnonzero(np.isnan(values))
     sets = [left[k::folds] for k in range(min(folds, len(left)))]
     refits = [
-        _refit(posterior, data[np.delete(np.arange(len(data)), out)], data[out], by_sequence)
+        partial(refit, data[np.delete(np.arange(len(data)), out)], exact[out], by_sequence)
         for out in sets
     ]
 
@@ -127,16 +141,8 @@ def _reweighted(draws: Draws) -> np.ndarray:
     return torch.where(trusted, sums[0] - sums[1], np.nan).numpy()
 
 
-def _refit(
-    posterior: Posterior, train: EventDataset, test: EventDataset, score: Callable[..., np.ndarray]
-) -> Callable[[int], Refit]:
-    chains, draws = posterior.shape
-    options = {"method": posterior.method, "chains": min(chains, 2), "draws": min(draws, 1000)}
-    return partial(_fit_and_score, untrained(posterior.model), train, test, score, options)
-
-
 def _fit_and_score(
-    model: Model, train: Any, test: Any, score: Callable[..., np.ndarray], options: Any, seed: int
+    model: Model, options: Any, train: Any, test: Any, score: Callable[..., np.ndarray], seed: int
 ) -> Refit:
     posterior = many.fit_quietly(model, train, seed, options)
     return Refit(score(posterior, test), posterior.converged)

@@ -15,7 +15,7 @@ from bayestpp.errors import DataError
 
 @dataclass(frozen=True)
 class Origin:
-    """What to call an origin, one number that stands for it, and its time in each sequence, (B,)."""
+    """An origin's name, one number that stands for it, and its time in each sequence, (B,)."""
 
     label: Any
     key: float

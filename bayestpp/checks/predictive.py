@@ -16,6 +16,7 @@ from bayestpp.checks.fitted import (
     prior_draws,
     process_at,
     process_of,
+    resolution_for,
     type_labels,
     untrained,
 )
@@ -67,7 +68,7 @@ def posterior_check(
     """Compare statistics of `data`, by default the training data, with those of simulations.
 
     Each replicate takes one draw, and keeps the data's windows, history, covariates and context
-    events. A path is cut at 20 times the longest sequence's events, plus 1,000.
+    events. Its times are rounded if the data's are. A path is cut at 20 times the longest sequence's events, plus 1,000.
 
     Examples
     --------
@@ -83,13 +84,13 @@ def posterior_check(
     data = data_of(posterior, data)
     design, draws, model = Design(process, data), evenly(process.on(data)), process.model
     design.check_size(replicates)
-    rows, capped = [], 0
+    rows, capped, step = [], 0, resolution_for(posterior, data)
     for r in range(replicates):
         one: Process = model.process_type(model, draws[[r % len(draws)]].parameters, ())
         replicate = design.simulate(one, rng)
-        rows.append(_statistics(replicate, design, model))
+        rows.append(_statistics(replicate, design, model, step))
         capped += bool(replicate.capped.any())
-    observed = pd.Series(_statistics(design.windows.data, design, model)).dropna()
+    observed = pd.Series(_statistics(design.windows.data, design, model, step)).dropna()
     simulated = pd.DataFrame(rows)[observed.index]
     tail = np.minimum((simulated <= observed).sum(), (simulated >= observed).sum())
     table = {
@@ -113,7 +114,8 @@ def prior_check(
     return posterior_check(process, data, replicates=replicates, prob=prob, seed=rng)
 
 
-def _statistics(data: EventDataset, design: Design, model: Model) -> dict[str, float]:
+def _statistics(data: EventDataset, design: Design, model: Model, step: float) -> dict[str, float]:
+    """With a `step`, gaps are those of times rounded to it."""
     windows, owner = design.windows, data.sequence_index
     place = np.arange(len(owner)) - data.offsets[owner]
     scored = (place >= np.diff(design.history.offsets)[owner]) & windows.predictable[data.types]
@@ -123,7 +125,10 @@ def _statistics(data: EventDataset, design: Design, model: Model) -> dict[str, f
         times, owner = times[leads], owner[leads]
     counts = np.bincount(owner, minlength=len(data))
     values = {"count": len(times), "count_sd": counts.std() if len(data) > 1 else nan}
-    values |= _gap_statistics(np.where(np.diff(owner) == 0, np.diff(times), nan))
+    gaps = np.diff(times)
+    if step:
+        gaps = step * np.diff(np.rint((times - data.times[data.offsets[owner]]) / step))
+    values |= _gap_statistics(np.where(np.diff(owner) == 0, gaps, nan))
     if windows.predictable.sum() > 1:
         items = len(getattr(model, "items", [0]))  # an item's scores share out that item
         tally = np.bincount(types, minlength=windows.D).reshape(items, -1)

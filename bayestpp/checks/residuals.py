@@ -16,9 +16,11 @@ from bayestpp.checks.fitted import (
     in_steps,
     interval_cuts,
     process_of,
+    resolution_for,
     type_labels,
 )
 from bayestpp.forecast.bands import check_prob, quantiles
+from bayestpp.inference.rounding import exact_times
 from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.process.draws import Draws, blocks
 
@@ -80,6 +82,7 @@ def residuals(
     short runs on into the next. That is exact under the true model, however short the windows. On
     the training data the test errs towards passing, as the parameters were fitted to them.
 
+    Rounded times are first replaced by exact ones, drawn from the model within each step.
     In discrete time there is one series for the waits between visits, and one for each item's
     scores: minus the log of a randomised upper tail probability.
 
@@ -100,8 +103,11 @@ def residuals(
     """
     check_prob(prob)
     data, rng = data_of(posterior, data), np.random.default_rng(seed)
-    shuffled = data[rng.permutation(len(data))] if len(data) > 1 else data
-    draws = evenly(process_of(posterior).on(shuffled))
+    process, step = process_of(posterior), resolution_for(posterior, data)
+    data = data[rng.permutation(len(data))] if len(data) > 1 else data
+    if step:
+        data = exact_times(process.on(data)[-1:], step, rng)
+    draws = evenly(process.on(data))
     cost = len(draws.windows.intervals) * draws.model.law_size
     draws = draws[: int(np.clip(_WORK / cost, _LEAST_DRAWS, _MOST_DRAWS))]
     series = _Steps(draws, rng) if in_steps(draws.model) else _Rescaled(draws)

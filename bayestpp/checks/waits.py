@@ -152,4 +152,5 @@ def _errors(panels: Panels) -> Tensor:
     series = (panels.survival * panels.waits) @ _SERIES.T * (panels.high - panels.low)[..., None]
     size, last = series[..., 0], series[..., -2:].abs().sum(-1)
     errors = last * (last / size).clamp(max=1.0)  # the rule is exact to about twice that degree
-    return (errors / size.sum(1, keepdim=True)).nan_to_num(0.0)
+    rough = (panels.survival @ _SERIES[-2:].T).abs().sum(-1)  # which matters to the types' chances
+    return (errors / size.sum(1, keepdim=True)).nan_to_num(0.0) + 0.1 * rough**2
