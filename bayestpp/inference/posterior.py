@@ -46,6 +46,8 @@ class Posterior:
         The optimiser's record, such as "loss" by step.
     resolution
         The step to which the training times were rounded, or 0 if they count as exact.
+    metadata
+        Plain values that are saved with the fit; the command line keeps its columns in "reading".
     """
 
     model: Model
@@ -58,6 +60,7 @@ class Posterior:
     fit_problems: tuple[str, ...] = ()
     trace: Mapping[str, np.ndarray] = field(default_factory=dict)
     resolution: float = 0.0
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.samples.values())))
