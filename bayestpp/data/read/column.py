@@ -26,6 +26,9 @@ _NUMBER = {
     r"([eE][+-]?\d+)?$|^[+-]?(?i:inf|infinity)$"
     for mark, group in (".,", ",.")
 }
+FORMULA = r"'*\s*[=+\-@＝＋－＠]"
+"""How text begins that CSV files guard with an apostrophe, lest a spreadsheet run it."""
+_GUARD = re.compile(f"^'(?={FORMULA})")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -120,6 +123,7 @@ class Column:
         if not isinstance(distinct, pa.Array):
             distinct = pa.array([cell_text(value) for value in distinct.tolist()], pa.string())
         texts = [normalize("NFC", text.strip()) for text in distinct.to_pylist()]
+        texts = [_GUARD.sub("", text) if text[:1] == "'" else text for text in texts]
         if all(_PLAIN_INTEGER.fullmatch(text.removesuffix(".0") or "0") for text in texts):
             texts = [text.removesuffix(".0") or text for text in texts]  # integers saved as floats
         names = sorted(set(texts) - {""})
