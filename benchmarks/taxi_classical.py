@@ -1,4 +1,4 @@
-"""Held-out log-likelihood per event on taxi, for four Hawkes models fitted by MAP.
+"""Held-out log-likelihood per event on taxi, for point estimates of four Hawkes models.
 
     BAYESTPP_DATA=... python benchmarks/taxi_classical.py [ROW ...]
 
@@ -7,63 +7,52 @@ is scored on the test split. Times are in hours.
 """
 
 import sys
-import warnings
 
 import pyro.distributions as dist
 from neural_data import read_splits
 
 import bayestpp as tpp
 
+
+def inhibitive(kernel, spread):
+    priors = {"alpha": dist.Normal(0.0, spread)}
+    return tpp.Hawkes(kernel=kernel, link="softplus", time_scale=1.0, priors=priors)
+
+
 WIDE = {"alpha": dist.HalfNormal(1.0)}
 KNOTS = [0.02, 0.06, 0.15, 0.4, 1.5, 30.0]
 
-# Name: the published figure, the optimiser's steps, and the candidates.
+# Name: the published figure, the most steps of MAP, and the candidates.
 ROWS = {
     "exponential": (-0.292, 400, [tpp.Hawkes(decay="pair"), tpp.Hawkes(decay="pair", priors=WIDE)]),
-    "spline": (
-        -0.205,
-        300,
-        [tpp.Hawkes(kernel=tpp.SplineKernel(knots, 8.0)) for knots in (12, 20)],
-    ),
-    "inhibitive-exponential": (
-        0.209,
-        6,
-        [tpp.Hawkes(decay="pair", link="softplus", priors={"alpha": dist.Normal(0.0, 100.0)})],
-    ),
-    "inhibitive-spline": (
-        0.400,
-        6,
-        [
-            tpp.Hawkes(
-                kernel=tpp.SplineKernel(KNOTS, degree=1),
-                link="softplus",
-                time_scale=1.0,
-                priors={"alpha": dist.Normal(0.0, 30.0)},
-            )
-        ],
-    ),
+    "spline": (-0.205, 300, [tpp.Hawkes(kernel=tpp.SplineKernel(n, 8.0)) for n in (12, 20)]),
+    "inhibitive-exponential": (0.209, 0, [inhibitive(tpp.Exponential("pair"), 3000.0)]),
+    "inhibitive-spline": (0.400, 0, [inhibitive(tpp.SplineKernel(KNOTS, degree=1), 30.0)]),
 }
 
 
-def score(posterior, data):
-    process = posterior.process
+def estimate(model, data, steps):
+    """By MAP; with no steps, the Newton estimate from which a fit under a link starts."""
+    if steps:
+        return tpp.fit(model, data, method="map", steps=steps, seed=0, progress=False).process
+    model = model.bind(data)
+    return model.at(**model.starts(model.windows(data), None)[0])
+
+
+def score(process, data):
     return float(process.likelihood(data).sum() / process.num_scored_events(data).sum())
 
 
 def main(names):
-    warnings.simplefilter("ignore", tpp.ConvergenceWarning)  # the last column reports it
     splits = read_splits("taxi")
-    print("| Model | Candidate | Dev | Test | Published | At the peak |\n|---|---|---|---|---|---|")
+    print("| Model | Candidate | Dev | Test | Published |\n|---|---|---|---|---|")
     for name in names or ROWS:
         published, steps, candidates = ROWS[name]
-        fits = [
-            tpp.fit(model, splits["train"], method="map", steps=steps, seed=0, progress=False)
-            for model in candidates
-        ]
+        fits = [estimate(model, splits["train"], steps) for model in candidates]
         dev = [score(fit, splits["dev"]) for fit in fits]
         best = dev.index(max(dev))
         cells = f"{dev[best]:.4f} | {score(fits[best], splits['test']):.4f} | {published:.3f}"
-        print(f"| {name} | {best + 1} | {cells} | {fits[best].converged} |", flush=True)
+        print(f"| {name} | {best + 1} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

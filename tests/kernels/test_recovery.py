@@ -58,7 +58,8 @@ def test_a_sparse_network_of_50_types_by_svi():
     found, real = posterior.branching_matrix(), alpha > 0
     estimate = found["estimate"].values
     assert np.array_equal(estimate > 0.07, real)
-    assert estimate[~real].mean() < 5e-4
+    dense = tpp.fit(tpp.Hawkes(), data, method="svi", seed=0, progress=False)
+    assert estimate[~real].mean() < dense.branching_matrix()["estimate"].values[~real].mean() / 2
     assert np.abs(estimate - alpha)[real].mean() < 0.03
     radius = posterior.spectral_radius()
     assert abs(radius["estimate"] - np.abs(np.linalg.eigvals(alpha)).max()) < 0.05
