@@ -219,7 +219,7 @@ class WithBackground(Model):
         baseline = self.shape_in_time
         sites = effects.with_effects(baseline.sites(self), self.covariates or (), baseline, self)
         if self.frailty:
-            sites["frailty_variance"] = Site({}, HalfStudentT(4, number(1.0)), near_zero=True)
+            sites["frailty_variance"] = Site({}, HalfStudentT(4, number(1.0)))
         return sites
 
     def learn(self, windows: Windows) -> dict[str, Any]:
