@@ -44,6 +44,7 @@ _EXPORTS = {
     "inference.interop": "from_pyro nuts",
     "inference.posterior": "Posterior",
     "inference.storage": "load",
+    "report.page": "write_report",
     "checks.backtest": "Backtest backtest",
     "checks.calibrate": "Calibration calibrate",
     "checks.compare": "compare",
@@ -57,7 +58,7 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("datasets", "limits"):
+    if name in ("datasets", "limits", "plots"):
         return import_module(f"bayestpp.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'bayestpp' has no attribute {name!r}")

@@ -1,17 +1,17 @@
 """The program: its commands, and how it reports trouble."""
 
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
 
 from bayestpp import __version__
-from bayestpp.cli import demo, options, output
+from bayestpp.cli import checking, demo, fitting, forecasting, options, output
+from bayestpp.cli.spelling import as_options
 
 app = typer.Typer(
     name="bayestpp",
@@ -19,17 +19,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-COMMANDS = (demo.demo,)
+COMMANDS = (
+    fitting.fit,
+    forecasting.forecast,
+    checking.evaluate,
+    checking.compare,
+    checking.backtest,
+    forecasting.simulate,
+    checking.report,
+    fitting.models,
+    demo.demo,
+)
 for command in COMMANDS:
     app.command()(options.flattened(command))
-
-_FLAGS = {f.name: f"--{f.name.replace('_', '-')}" for f in fields(options.Reading)}
-_FLAGS |= {f.name: f"--{f.name.replace('_', '-')}" for f in fields(options.Fitting)}
-_FLAGS |= {
-    name: f"--{name.replace('_', '-')}"
-    for name in ("within", "min_magnitude", "at_step", "max_events")
-}
-_FLAGS |= {"D": "--num-types"}
 
 
 def _version(asked: bool) -> None:
@@ -50,18 +52,22 @@ def _program(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for an error, 2 for misuse, 130 for Ctrl-C."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, TextIOWrapper):  # a console may lack the letters of a user's names
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             status = app(arguments, prog_name="bayestpp", standalone_mode=False)
         except (KeyboardInterrupt, typer.Abort):
             status = 130
-        except (ValueError, OSError, MemoryError) as error:
-            output.note(f"error: {as_options(_explain(error))}")
-            status = 1
         except typer.TyperException as error:
             output.note(f"error: {error.format_message()}")
             status = 2
+        except Exception as error:
+            if os.environ.get("BAYESTPP_TRACEBACK"):
+                raise
+            output.note(f"error: {as_options(_explain(error))}")
+            status = 1
     if status == 130:
         output.note("Interrupted.")
     return status or 0
@@ -74,8 +80,6 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}."
-    return str(error) or "Out of memory."
-
-
-def as_options(message: str) -> str:
-    return message
+    if isinstance(error, ValueError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set BAYESTPP_TRACEBACK=1 to see where)"

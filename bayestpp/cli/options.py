@@ -41,7 +41,8 @@ ModelName = Annotated[
         "--model",
         "-m",
         metavar="NAME",
-        help="One of `bayestpp models`; by default hawkes, or etas with --magnitude, or gated_hmm with --scores.",
+        help="One of `bayestpp models`. By default hawkes; etas with --magnitude; "
+        "gated_hmm with --scores.",
     ),
 ]
 Settings = Annotated[
@@ -134,7 +135,8 @@ class Reading(Group):
     scores: Annotated[
         Texts,
         _scores(
-            "A column of scores: one per item with --step, else one per step. Repeatable, or with commas.",
+            "Columns of scores, with commas or repeated: one per item with --step, "
+            "and otherwise one per step.",
             "COLUMN",
         ),
     ] = None

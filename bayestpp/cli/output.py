@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
+from bayestpp.cli.spelling import as_options
 from bayestpp.report import files
 
 if TYPE_CHECKING:
@@ -51,6 +52,19 @@ def show_table(table: "pd.DataFrame", title: str = "") -> None:
         print("  ".join(x.rjust(n) if right else x.ljust(n) for x, n, right in padded).rstrip())
     if len(table) > MOST_ROWS:
         print(f"... and {len(table) - MOST_ROWS:,} more rows; --json or a CSV file has them all.")
+
+
+def show_forecast(table: "pd.DataFrame", unit: str | None, prob: float) -> None:
+    from bayestpp.report.tables import sections
+
+    for title, rows in sections(table, unit).items():
+        show_table(rows, title)
+    say("", f"lower and upper hold {100 * prob:g}%.")
+
+
+def warn_if_unconverged(posterior: Any, name: Any) -> None:
+    if not posterior.converged:
+        note(f"warning: {name}: {as_options(posterior.verdict)}")
 
 
 def show_json(**result: Any) -> None:

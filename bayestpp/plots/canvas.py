@@ -1,6 +1,7 @@
 """What all plots share: axes, bands, dates, and names that stay text."""
 
 from collections.abc import Sequence
+from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,16 +43,20 @@ def finish(ax: "Axes", title: str, x: str | None, y: str) -> "Axes":
     return ax
 
 
-def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], where: str = "beside") -> None:
+def legend(
+    ax: "Axes", entries: Sequence[tuple[Any, str]], where: str = "beside", columns: int = 1
+) -> None:
     """A legend of (artist, label) pairs, after those of earlier plots on these axes."""
     entries = vars(ax)["_entries"] = [*(vars(ax)["_entries"] if _has_ours(ax) else []), *entries]
     if not entries:
         return
-    beside = where == "beside" or len(entries) > 4
+    beside = where == "beside" or len(entries) > 5
     place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": where}
     handles = [handle for handle, _ in entries]
     # Labels go in afterwards, since matplotlib hides those that begin with an underscore.
-    box = ax.legend(handles, [" "] * len(entries), frameon=False, fontsize="small", **place)
+    box = ax.legend(
+        handles, [" "] * len(entries), ncols=columns, frameon=False, fontsize="small", **place
+    )
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
         text.set(text=label, **TEXT)
 
@@ -86,14 +91,25 @@ def time_axis(ax: "Axes", data: EventDataset, times: Any, sequence: Any = 0) -> 
     if not data.clock.dated:
         ax.set_xlabel(with_unit("time", data.clock.unit))
         return real_times(data, times, sequence)
+    ax.set_xlabel(with_unit("date", data.clock.timezone))
+    return date_axis(ax, real_times(data, times, sequence), zone(data))
+
+
+def date_axis(ax: "Axes", instants: np.ndarray, tz: Any) -> np.ndarray:
+    """Show dates in the zone `tz` on the x axis, and return the positions of instants in UTC."""
     from matplotlib import dates
 
-    ax.xaxis_date(zone(data))
-    locator = dates.AutoDateLocator(zone(data), minticks=4, maxticks=9)
+    tz = tz or UTC
+    ax.xaxis_date(tz)
+    locator = dates.AutoDateLocator(tz, minticks=3, maxticks=9)
     ax.xaxis.set_major_locator(locator)
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone(data)))
-    ax.set_xlabel(with_unit("date", data.clock.timezone))
-    return np.asarray(dates.date2num(real_times(data, times, sequence)))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz))
+    return np.asarray(dates.date2num(instants))
+
+
+def some_of(shown: Any, total: int, what: str = "types") -> str:
+    """The end of a title that says how much was left out."""
+    return f" ({len(shown)} of {total:,} {what})" if len(shown) < total else ""
 
 
 def with_unit(name: str, unit: str | None) -> str:

@@ -91,7 +91,7 @@ def counts(
     history
         How far to look back; by default as far as ahead.
     """
-    b = subset.position(forecast.windows.data, sequence)
+    b = _position(forecast, sequence)
     one = _alone(forecast, b)
     data, windows = one.windows.data, one.windows
     now = windows.end[0]
@@ -115,10 +115,13 @@ def counts(
     grid = np.linspace(max(now - back, windows.beginning.time[0]), now, 1_000)
     seen = np.searchsorted(past, grid, "right") - len(past)
     line = ax.plot(canvas.time_axis(ax, data, grid), seen, color=canvas.INK, linewidth=1.5)[0]
+    if isinstance(data, StepData):
+        ax.set_xlabel("step")
     ax.axvline(x[0], color=canvas.GREY, linewidth=0.8, linestyle=":")
     ax.margins(x=0)
     canvas.legend(ax, [(line, "observed"), *entries], "upper left")
-    what = "events" if min_magnitude is None else f"events of M ≥ {min_magnitude:g}"
+    what = "scores" if isinstance(data, StepData) else "events"
+    what = what if min_magnitude is None else f"events of M ≥ {min_magnitude:g}"
     title = f"Number of {what} to come{canvas.of_sequence(forecast.windows.data, b)}"
     title += f"; {capped:.1%} of paths were cut short" if capped else ""
     return canvas.finish(ax, title, None, "count since the forecast origin")
@@ -131,7 +134,7 @@ def default_wait(forecast: Forecast, events: float = 3) -> float:
     span = span or forecast.process.model.time_scale
     wait = min(events * median / np.log(2), span) or span
     if isinstance(forecast.windows.data, StepData):
-        return float(np.ceil(max(wait, 3)))
+        return float(np.ceil(max(wait, 1)))
     return float(f"{wait:.0e}")
 
 
@@ -145,13 +148,13 @@ def _curves(
     by_type: bool,
     types: Any,
 ) -> None:
+    chosen = [_position(forecast, name) for name in subset.listed(sequence)]
     data, entries = forecast.windows.data, []
-    chosen = [subset.position(data, name) for name in _listed(sequence)]
     ones = [_alone(forecast, b) for b in chosen]
     waits = _grid(ones[0], _horizon(ones[0], within))
     step = "post" if isinstance(data, StepData) else None
     for b, one in zip(chosen, ones, strict=True):
-        for magnitude in _listed(min_magnitude):
+        for magnitude in subset.listed(min_magnitude):
             options = magnitude_option(one, magnitude) | ({"by_type": True} if by_type else {})
             answer = getattr(one, method)(waits, **options).to_array().to_numpy()
             answer = answer.reshape(3, len(waits), -1)
@@ -179,8 +182,19 @@ def magnitude_option(forecast: Forecast, magnitude: float | None) -> dict[str, A
     return {} if magnitude is None else {"min_magnitude": magnitude}
 
 
-def _listed(value: Any) -> list[Any]:
-    return [value] if np.ndim(value) == 0 else list(value)
+def liveliest(forecast: Forecast, count: int) -> np.ndarray:
+    """The positions of the sequences with most events, those that can have no more coming last."""
+    windows = forecast.windows
+    alive = windows.at_risk(windows.present).any(1)
+    return np.lexsort((-np.diff(windows.offsets), ~alive))[:count]
+
+
+def _position(forecast: Forecast, name: Any) -> int:
+    if not isinstance(forecast, Forecast):
+        raise DataError(f"Give what posterior.forecast() returns, not a {type(forecast).__name__}.")
+    if name is None:
+        return int(liveliest(forecast, 1)[0])
+    return subset.position(forecast.windows.data, name)
 
 
 def _alone(forecast: Forecast, b: int) -> Forecast:

@@ -1,15 +1,20 @@
 """The few draws, sequences and types that a picture has room for, and their real times."""
 
 from datetime import tzinfo
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayestpp.checks import fitted
+from bayestpp.data.clock import Clock
 from bayestpp.data.events import EventDataset
 from bayestpp.data.roles import type_index
-from bayestpp.errors import DataError, ModelError
+from bayestpp.data.steps import StepData
+from bayestpp.errors import DataError
 from bayestpp.inference.posterior import Posterior
+from bayestpp.models.base import Model
 from bayestpp.process.process import Process
 
 Fit = Posterior | Process
@@ -21,20 +26,17 @@ def spaced(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
-def process_of(fit: Fit, most: int) -> Process:
+def process_of(fit: Fit, most: float) -> Process:
     """A fit's process at no more than `most` of its draws, as one flat list."""
-    if not isinstance(fit, Posterior | Process):
-        raise ModelError(f"Give what fit returns, or a Process, not {type(fit).__name__}.")
-    process = fit.process if isinstance(fit, Posterior) else fit
-    kept = spaced(int(np.prod(process.batch_shape)), most)
+    process = fitted.process_of(fit)
+    kept = spaced(int(np.prod(process.batch_shape)), int(most))
     return type(process)(process.model, {k: x[kept] for k, x in process.flat.items()}, kept.shape)
 
 
 def data_of(fit: Fit, data: Any) -> EventDataset:
     """`data`, or else the training data, in the model's types and unit."""
-    if data is None and not isinstance(fit, Posterior):
-        raise DataError("A Process holds no data, so give data=.")
-    return fit.model.windows(fit.data if data is None else data).data
+    data = fitted.data_of(fit, data)
+    return fit.model.windows(data).data
 
 
 def position(data: EventDataset, sequence: Any) -> int:
@@ -46,16 +48,21 @@ def position(data: EventDataset, sequence: Any) -> int:
     raise DataError(f"There is no sequence {sequence!r}; the names begin {data.ids[:5].tolist()}.")
 
 
-def names_of(data: EventDataset) -> list[str]:
-    return list(data.type_names or (f"type {k}" for k in range(data.D)))
+def listed(value: Any) -> list[Any]:
+    return [value] if np.ndim(value) == 0 else list(value)
+
+
+def names_of(owner: EventDataset | Model) -> list[str]:
+    return list(owner.type_names or (f"type {k}" for k in range(owner.D or 1)))
 
 
 def chosen_types(types: Any, names: Any, weight: Any, most: int = MOST_CURVES) -> np.ndarray:
     """The user's `types` as indices, or else the `most` with the largest positive `weight`."""
     weight = np.asarray(weight, dtype=float)
     if types is not None:
-        listed = [types] if np.ndim(types) == 0 else types
-        return np.array([type_index(kind, len(weight), names) for kind in listed], dtype=np.int64)
+        return np.array(
+            [type_index(kind, len(weight), names) for kind in listed(types)], dtype=np.int64
+        )
     return np.sort(np.argsort(-weight, kind="stable")[: np.clip((weight > 0).sum(), 1, most)])
 
 
@@ -71,3 +78,46 @@ def real_times(data: EventDataset, times: Any, sequence: Any = 0) -> np.ndarray:
 def zone(data: EventDataset) -> tzinfo | None:
     """The zone in which to show dates. Those that had none are held, and shown, as UTC."""
     return pd.Timestamp(0, tz=data.clock.timezone or "UTC").tzinfo
+
+
+def moment(data: EventDataset, when: Any, default: float) -> float:
+    """A user's time or date, on the clock of the first sequence."""
+    if when is None or isinstance(when, Real):
+        return float(default if when is None else when)
+    if not data.clock.dated:
+        raise DataError(f"These data have no dates, so give times as numbers, not {when!r}.")
+    try:
+        stamp = pd.Timestamp(when)
+        seconds = (stamp if stamp.tzinfo else stamp.tz_localize(zone(data))).timestamp()
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Cannot read the date {when!r}; write it like '2024-01-31'.") from error
+    return float((seconds - data.origins[0]) / data.clock.seconds)
+
+
+def check_order(low: float, high: float) -> None:
+    if not low < high:
+        raise DataError(
+            f"There is no time to show between {low:g} and {high:g}. Choose a start and an end "
+            "within the window, or another sequence."
+        )
+
+
+def view(
+    model: Model, data: EventDataset, b: int, start: Any, end: Any, most: float
+) -> tuple[EventDataset, float, float, bool]:
+    """Sequence b up to `end`, the times to show, and whether `most` events cut them short."""
+    one = data[[b]]
+    opens, closes = float(model.windows(one).start[0]), float(one.T_obs[0])
+    high, low = min(moment(one, end, closes), closes), max(moment(one, start, opens), opens)
+    check_order(low, high + isinstance(one, StepData))
+    one = one.window(end=high) if high < closes else one
+    count = max(int(most), 300)
+    cropped = start is None and len(one.times) > count and low < one.times[-count] < high
+    return one, one.times[-count] if cropped else low, high, bool(cropped)
+
+
+def shared_axis(model: Model, data: EventDataset) -> EventDataset:
+    """An empty sequence whose clock is the model's own time axis."""
+    clock = model.clock or data.clock
+    clock = Clock(clock.unit) if clock.origin is None else clock
+    return EventDataset.from_arrays([], [], [0, 0], T_obs=0.0, clock=clock)

@@ -3,6 +3,7 @@
 import csv
 import errno
 import os
+import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -11,8 +12,6 @@ from uuid import uuid4
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_FORMULA = r"^(?='*\s*[=+\-@＝＋－＠]|[\t\r\n])"
 
 
 def writable(path: str | PathLike[str], overwrite: bool) -> Path:
@@ -52,12 +51,14 @@ def write_csv(table: "pd.DataFrame", file: Any) -> None:
 
     Text is always quoted, so that no other separator can start a cell within it.
     """
-    import re
-
     import pandas as pd
 
+    from bayestpp.data.read.column import FORMULA
+
+    risky = re.compile(rf"^(?={FORMULA}|[\t\r\n])")
+
     def inert(cell: Any) -> Any:
-        return re.sub(_FORMULA, "'", cell) if isinstance(cell, str) else cell
+        return risky.sub("'", cell) if isinstance(cell, str) else cell
 
     table = table.copy(deep=False)
     for name in table.columns:

@@ -1,6 +1,7 @@
 """Data and forecasts as plain tables, for the report and the command line."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def forecast_table(
         if counts:
             answers["count"] = forecast.counts(waits, seed=seed, **size)
         for name, answer in answers.items():
-            asked = answer.assign_coords(wait=waits).rename(wait="within")
+            asked = answer.assign_coords(wait=np.array(waits, dtype=object)).rename(wait="within")
             parts.append(_rows(forecast, name, asked).assign(**size))
     if len(levels):
         parts.append(_rows(forecast, "wait", forecast.quantile(levels).rename(u="level")))
@@ -82,6 +83,8 @@ def sections(table: pd.DataFrame, unit: str | None) -> dict[str, pd.DataFrame]:
             rows[list(BAND)] = rows[list(BAND)].map(percent)
         if quantity == "wait" and unit:
             title += f", in {unit}"
+        if "within" in rows and unit:
+            rows["within"] = [x if isinstance(x, str) else _wait(x, unit) for x in rows["within"]]
         if "capped_fraction" in rows and not rows["capped_fraction"].any():
             rows = rows.drop(columns="capped_fraction")
         if "type" in rows and rows["type"].nunique() == 1:
@@ -157,6 +160,12 @@ def percent(chance: float) -> str:
     if 0 < chance < 0.001:
         return f"{100 * chance:.2g}%"
     return ">99.9%" if chance > 0.999 else f"{chance:.1%}"
+
+
+def _wait(wait: Any, unit: str) -> str:
+    if not isinstance(wait, Real):
+        return str(wait)
+    return f"{float(wait):g} {unit.removesuffix('s') if wait == 1 else unit}"
 
 
 def _few(names: Sequence[Any], most: int = 8) -> str:
