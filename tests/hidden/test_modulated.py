@@ -86,6 +86,7 @@ def test_a_silent_dead_end():
     assert len(process.sample(num_steps=10**6, seed=0).times) < 100
 
 
+@pytest.mark.slow
 def test_nuts_recovers_ordered_states():
     truth = {"rates": [[4.0, 1.0], [0.2, 0.6]], "switching": [[0, 0.1], [0.05, 0]]}
     data = tpp.MarkovModulated().at(**truth, initial=[0.5, 0.5]).sample(until=400, seed=0)

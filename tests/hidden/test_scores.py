@@ -71,6 +71,7 @@ def test_a_row_per_answer_and_a_row_per_person():
         ("a,1,1,1,ill", {}, "row 7.*one label"),
         ("a,1,1,9,", {"num_symbols": 4}, "Sequence a, step 1, item mood"),
         ("a,20240101000,1,1,", {}, "first_step"),
+        ("Total,4,5,8,", {}, "row 7.*summary row"),
         ("", {"step": None}, "give step="),
     ],
 )

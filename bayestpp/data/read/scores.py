@@ -13,6 +13,8 @@ from bayestpp.data.read.table import Table, read_table
 from bayestpp.data.steps import StepData, packed_fields
 from bayestpp.errors import DataError
 
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median")
+
 
 def read_scores(
     source: Any,
@@ -80,6 +82,12 @@ def read_scores(
     people = Sequences(table, sequence, None)
     if sequence is None:
         people.of_row = people.ids = np.arange(len(table))
+    else:
+        ids = pd.Series(people.ids).astype(str).str.casefold().str.rstrip(":")
+        table[sequence].refuse(
+            ids.isin(_SUMMARIES).to_numpy()[people.of_row],
+            "looks like a summary row, not a person. Remove the row, or rename the sequence.",
+        )
     labels = None if label is None else _labels(people, table[label])
     if step is None:
         cells, lengths = _wide(table, people, lists, sequence)
