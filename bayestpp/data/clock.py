@@ -1,5 +1,6 @@
 """How the numbers on a time axis relate to the calendar."""
 
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -71,7 +72,11 @@ class Clock:
         given = np.asarray(waits)
         if given.dtype.kind in "fiu":
             return given.astype(np.float64)
+        if given.dtype.kind == "M":
+            raise DataError("A wait is a duration, such as '7D', and not a date.")
         if given.dtype.kind == "m":
+            if np.datetime_data(given.dtype)[0] in "YM":
+                return given / np.timedelta64(1, "M") * UNIT_SECONDS["months"] / self.seconds
             return np.asarray(given / np.timedelta64(1, "s") / self.seconds)
         items = np.asarray(waits, dtype=object)
         return np.array([self._duration(item) for item in items.flat]).reshape(items.shape)
@@ -91,7 +96,7 @@ class Clock:
                 unit = _SPELLINGS.get(wait[len(number) :].lower())
                 if unit and number.strip().replace(".", "", 1).isdigit():
                     return float(number) * UNIT_SECONDS[unit] / seconds
-                if wait.endswith("M") and not wait.startswith("P"):
+                if re.match(r"[^T]*\d ?M(?![A-Za-z])", wait):
                     raise ValueError("M could be minutes or months")
             return pd.Timedelta(wait) / pd.Timedelta(seconds=1) / seconds
         except ValueError as error:

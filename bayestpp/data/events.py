@@ -10,7 +10,7 @@ import numpy as np
 from bayestpp import limits
 from bayestpp.data.clock import Clock
 from bayestpp.data.roles import TokenRoles, TypeList
-from bayestpp.data.validate import as_floats, as_times, as_types, check_packed
+from bayestpp.data.validate import as_bound, as_floats, as_times, as_types, check_packed
 from bayestpp.errors import DataError
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ class MVEventData:
         if T_start is not None and not np.isfinite(float(T_start)):
             raise DataError(f"T_start is {T_start}; give a finite time or leave it out.")
         self.time_points, self.event_types = _frozen(times), _frozen(types)
-        self.T_obs = float(T_obs)
-        self.T_start = None if T_start is None else float(T_start)
+        self.T_obs = as_bound(T_obs, times, time_points)
+        self.T_start = None if T_start is None else as_bound(T_start, times, time_points)
         self.magnitudes = _frozen(magnitudes)
         self.covariates, self.label, self.sort = covariates, label, sort
         self._source: tuple[EventDataset, int] | None = None
@@ -129,6 +129,8 @@ class EventDataset:
         One row per sequence.
     labels, ids, origins : ndarray
         Each sequence's outcome (the whole may be None), name, and time 0 on `clock`.
+    table : str
+        Empty unless the events were read from a table; then "marked" or "unmarked".
     capped : ndarray
         Which sequences are simulated paths that were cut short.
     """
@@ -136,7 +138,7 @@ class EventDataset:
     default_token_roles: ClassVar[TokenRoles] = TokenRoles()
     _PER_EVENT = ("times", "types", "magnitudes")
     _PER_SEQUENCE = ("T_obs", "T_start", "T_entry", "labels", "ids", "origins", "capped")
-    _SHARED = ("D", "token_roles", "type_names", "clock")
+    _SHARED = ("D", "token_roles", "type_names", "clock", "table")
 
     def __init__(
         self,
@@ -156,7 +158,7 @@ class EventDataset:
             fields.update(type_names=type_names, D=None)
         if D is not None:
             fields["D"] = D
-        roles = token_roles or fields.get("token_roles") or self.default_token_roles
+        roles = token_roles or self.default_token_roles.over(fields.get("token_roles"))
         if context_types is not None:
             roles = replace(roles, context_types=context_types)
         if ignored_types is not None:
@@ -189,12 +191,13 @@ class EventDataset:
         token_roles: TokenRoles | None = None,
         type_names: Sequence[str] | None = None,
         clock: Clock | None = None,
+        table: str = "",
     ) -> None:
         self.offsets = _frozen(np.array(offsets, dtype=np.int64))
         B = len(self.offsets) - 1
         if B < 1:
             raise DataError("A data set needs at least one sequence.")
-        self.clock = clock or Clock()
+        self.clock, self.table = clock or Clock(), table
         self.times = _frozen(as_times(times))
         self.types = _frozen(as_types(types, len(self.times)))
         if magnitudes is not None:
@@ -232,13 +235,16 @@ class EventDataset:
         """The same sequences, scored on (start, end].
 
         Events up to `start` stay as history and events after `end` are dropped. Each bound is
-        a time or one time per sequence; `end` never extends a sequence.
+        a time or one time per sequence; neither extends a window that has such a bound.
         """
         T_obs = self.T_obs if end is None else np.minimum(self.T_obs, end)
         kept = self.times <= T_obs[self.sequence_index]
         fields = self._events(kept)
         fields["offsets"] = np.append(0, np.cumsum(kept))[self.offsets]
-        T_start = np.minimum(self.T_start if start is None else start, T_obs)
+        T_start = self.T_start if start is None else np.fmax(self.T_start, start)
+        if self.token_roles.has_origin:
+            T_start = np.where(np.isnan(self.T_start) & (T_start < 0), np.nan, T_start)
+        T_start = np.minimum(T_start, T_obs)
         T_entry = self.T_entry if start is None else np.fmin(self.T_entry, self.T_start)
         return self.replace(**fields, T_obs=T_obs, T_start=T_start, T_entry=T_entry)
 
@@ -363,16 +369,17 @@ def _inherited(sequences: list[MVEventData]) -> dict[str, Any]:
     if not sources:
         return {}
     parents = list({id(parent): parent for parent, _ in sources}.values())
-    if len({p.type_names for p in parents}) > 1 or len({p.clock.unit for p in parents}) > 1:
+    kinds = {
+        (p.type_names, p.clock.unit, replace(p.token_roles, ignored_types=())) for p in parents
+    }
+    if len(kinds) > 1:
         raise DataError(
-            "These sequences come from data sets with different type names or units. "
+            "These sequences come from data sets with different type names, units or roles. "
             "Read them as one table."
         )
     first = parents[0]
     fields = {"D": max(p.D for p in parents), "type_names": first.type_names, "clock": first.clock}
-    roles = {p.token_roles for p in parents}
-    if len(roles) == 1 and first.token_roles != TokenRoles():
-        fields["token_roles"] = first.token_roles
+    fields |= {"token_roles": first.token_roles, "table": first.table}
     if len(sources) < len(sequences):
         fields["D"] = None
     else:

@@ -13,6 +13,7 @@ COMMON_TIES = 0.01
 _FEWEST_TIES = 3
 _ON_GRID = 0.99  # the share of gaps that must be whole steps
 _SLACK = 0.02  # in steps: enough for times that were printed with few decimals
+_EDGE_EVENTS = 30  # near the windows' edges, from which the kind of rounding can be told
 _NEIGHBOURS = 0.02  # gaps of one step for each tie; with fewer, the ties are real
 
 
@@ -53,14 +54,17 @@ def _gaps(windows: Windows) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cells:
-    """Where each event may really have happened: within half a step, and inside its window.
+    """Where each event may really have happened: in its cell of the grid, and in its window.
 
-    History stays as recorded, and so does an absorbing event, which nothing may follow.
+    A window becomes the cells that could have held a scored event. An absorbing event, which
+    nothing may follow, stays in the middle of its cell.
 
     Attributes
     ----------
     data
         The events, with ties in an order that does not depend on the order that they came in.
+    bounds
+        The windows' `T_start` and `T_obs`.
     low, high
         Each event's range, (N,).
     index
@@ -68,6 +72,7 @@ class Cells:
     """
 
     data: EventDataset
+    bounds: dict[str, np.ndarray]
     low: np.ndarray
     high: np.ndarray
     index: np.ndarray
@@ -77,14 +82,21 @@ class Cells:
         data, owner = windows.data, windows.data.sequence_index
         marks = [data.types] if data.magnitudes is None else [data.magnitudes, data.types]
         data = _reordered(data, data.times, np.lexsort([*marks, data.times, owner]))
-        times, fatal, end = data.times, windows.absorbing[data.types], windows.end.copy()
-        end[owner[fatal]] = times[fatal]
-        low = np.maximum(times - step / 2, np.nextafter(windows.start, np.inf)[owner])
-        high = np.minimum(times + step / 2, end[owner])
-        fixed = fatal | (np.arange(len(times)) < windows.first[owner]) | (high <= low)
+        after, start, end = _edges(windows, step)
+        times, fatal = data.times, windows.absorbing[data.types]
+        low, high = times - (1 - after) * step, times + after * step
+        history = np.arange(len(times)) < windows.first[owner]
+        floor = np.where(history, np.nan_to_num(windows.origin, nan=-np.inf)[owner], start[owner])
+        high = np.minimum(high, np.where(history, start[owner], end[owner]))
+        low = np.minimum(np.maximum(low, np.nextafter(floor, np.inf)), high)
+        last = end.copy()
+        low[fatal] = last[owner[fatal]] = (low[fatal] + high[fatal]) / 2
+        high = np.minimum(high, last[owner])
         apart = (np.diff(times) > (1 - _SLACK) * step) | (np.diff(owner) > 0)
         index = np.append(0, np.cumsum(apart))[: len(times)]
-        return cls(data, np.where(fixed, times, low), np.where(fixed, times, high), index)
+        from_origin = np.isnan(data.T_start) & windows.schema.roles.has_origin
+        bounds = {"T_start": np.where(from_origin, np.nan, start), "T_obs": end}
+        return cls(data, bounds, np.minimum(low, high), high, index)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """A uniform time for each event, (N,), in the order of `data`."""
@@ -94,7 +106,39 @@ class Cells:
         """The events at such times."""
         # Complex numbers sort by real part first; a stable sort is quick on nearly sorted input.
         order = np.argsort(self.data.sequence_index + 1j * times, kind="stable")
-        return _reordered(self.data, times, order)
+        return _reordered(self.data, times, order, **self.bounds)
+
+
+def _edges(windows: Windows, step: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """The share of a cell that lies after its recorded time, and each window's true bounds.
+
+    A date stands for the day that it begins. Numbers may have been rounded down, up or to the
+    nearest, which shows in how full the cells at the windows' edges are.
+    """
+    owner, filled = windows.data.sequence_index, np.diff(windows.offsets) > 0
+    anchor = windows.start.copy()
+    anchor[filled] = windows.times[windows.offsets[:-1][filled]]
+    from_origin = np.isnan(windows.data.T_start) & windows.schema.roles.has_origin
+
+    def on_grid(bound: np.ndarray) -> np.ndarray:
+        steps = (bound - anchor) / step
+        return abs(steps - np.rint(steps)) < _SLACK
+
+    def fullness(bound: np.ndarray, which: np.ndarray, usual: float) -> float:
+        """Of the cell at `bound`, against the next one in: 0, a half or 1."""
+        away = np.rint(abs(windows.times - bound[owner])[(which & on_grid(bound))[owner]] / step)
+        edge, inner = int((away == 0).sum()), int((away == 1).sum())
+        if edge + inner < _EDGE_EVENTS:
+            return usual
+        return max(min(round(2 * edge / max(inner, 1)) / 2, 1.0), 0.5 * (edge > 0))
+
+    if windows.data.clock.dated:
+        after, last = 1.0, float((windows.times == windows.end[owner]).any())
+    else:
+        after, last = fullness(windows.start, from_origin, 0.5), fullness(windows.end, filled, 0.5)
+    start = windows.start + after * step * (on_grid(windows.start) & ~from_origin)
+    end = windows.end + (last + after - 1) * step * on_grid(windows.end)
+    return after, start, np.maximum(end, start)
 
 
 def spread(windows: Windows, step: float) -> EventDataset:
@@ -103,6 +147,10 @@ def spread(windows: Windows, step: float) -> EventDataset:
     return cells.at(cells.draw(np.random.default_rng(0)))
 
 
-def _reordered(data: EventDataset, times: np.ndarray, order: np.ndarray) -> EventDataset:
+def _reordered(
+    data: EventDataset, times: np.ndarray, order: np.ndarray, **bounds: np.ndarray
+) -> EventDataset:
     magnitudes = None if data.magnitudes is None else data.magnitudes[order]
-    return data.replace(times=times[order], types=data.types[order], magnitudes=magnitudes)
+    return data.replace(
+        times=times[order], types=data.types[order], magnitudes=magnitudes, **bounds
+    )

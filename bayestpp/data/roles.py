@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bayestpp.errors import DataError
 
 TypeList = Sequence[int | str]
 _LISTS = ("context_types", "ignored_types", "absorbing_types")
+_UNSTATED: Any = type("Unstated", (int,), {"__repr__": lambda _: "False"})()
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class TokenRoles:
         Once one fires, every intensity is 0.
     """
 
-    has_origin: bool = False
+    has_origin: bool = _UNSTATED
     context_types: TypeList = ()
     ignored_types: TypeList = ()
     absorbing_types: TypeList = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_states_origin", self.has_origin is not _UNSTATED)
         object.__setattr__(self, "has_origin", bool(self.has_origin))
         for name in _LISTS:
             given = getattr(self, name)
@@ -44,6 +47,16 @@ class TokenRoles:
                 raise DataError(f"{name} must hold type indices or type names, not {given!r}.")
             kinds = [str(kind) if isinstance(kind, str) else int(kind) for kind in kinds]
             object.__setattr__(self, name, tuple(dict.fromkeys(kinds)))
+
+    @property
+    def leaves_origin_open(self) -> bool:
+        """Whether these roles were made to name some types, with no word on the origin."""
+        return not vars(self)["_states_origin"] and self != TokenRoles()
+
+    def over(self, other: "TokenRoles | None") -> "TokenRoles":
+        """These roles, with `other`'s wherever these have the default."""
+        names = ("has_origin", *_LISTS) if other else ()
+        return replace(self, **{k: getattr(self, k) or getattr(other, k) for k in names})
 
     def resolve(self, D: int, type_names: Sequence[str] | None) -> "TokenRoles":
         """The same roles as sorted indices, checked against the types that exist."""

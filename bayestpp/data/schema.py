@@ -42,8 +42,10 @@ class Schema:
 
     def _match_types(self, data: EventDataset) -> dict[str, Any]:
         ours, theirs = self.type_names, data.type_names
-        if all(name.isdigit() for name in ours or theirs or ["unnamed"]):
-            # Against numeric codes, a type with no name is the code equal to its index.
+        if data.table == "unmarked" and theirs is None and self.D > 1 and len(data.times):
+            raise DataError(f"The model has {self.D} types, so read these events with mark=.")
+        if data.table and all(name.isdigit() for name in ours or theirs or ["unnamed"]):
+            # A table's numbers are codes, even those that it could have meant as indices.
             ours = ours or tuple(map(str, range(self.D)))
             theirs = theirs or tuple(map(str, range(data.D)))
         if ours is None or theirs in (None, ours):

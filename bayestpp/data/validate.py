@@ -36,6 +36,14 @@ def as_times(values: Any) -> np.ndarray:
     return times
 
 
+def as_bound(bound: Any, times: np.ndarray, given: Any) -> float:
+    """A window's edge. If the times were `given` as float32, 0.3 means the event at 0.3."""
+    if str(getattr(given, "dtype", "")).endswith("float32"):
+        narrow = float(np.float32(float(bound)))
+        return narrow if narrow in times else float(bound)
+    return float(bound)
+
+
 def as_types(values: Any, length: int) -> np.ndarray:
     """Types as int64."""
     if values is None:

@@ -174,8 +174,9 @@ class Model(ABC):
     @property
     def predictable_mask(self) -> Tensor:
         """Which types are not context, (D,)."""
-        roles = self.token_roles.resolve(self.num_types, self.type_names)
-        return torch.tensor(~roles.mask("context", self.num_types))
+        model = self._as_called()
+        roles = model.token_roles.resolve(model.num_types, model.type_names)
+        return torch.tensor(~roles.mask("context", model.num_types))
 
     @cached_property
     def parameter_sites(self) -> dict[str, Site]:
@@ -255,7 +256,7 @@ class Model(ABC):
 
     def at(self, **values: Any) -> Process:
         """The process at these parameter values, which may have leading draw dimensions."""
-        model = vars(self).get("_first_call", (None, self))[1]
+        model = self._as_called()
         if model.D is None:
             model = replace(model, D=model._infer_types(values))
         sites, given = model.parameter_sites, {}
@@ -306,6 +307,8 @@ class Model(ABC):
         if pyro.poutine.get_mask() is False:  # Predictive wants the sites alone
             return
         scale = 1.0
+        if subsample_size is not None and subsample_size < 1:
+            raise ModelError(f"subsample_size must be 1 or more, not {subsample_size}.")
         if subsample_size is not None and subsample_size < len(windows):
             scale = len(windows) / subsample_size
             with pyro.plate("sequences", len(windows), subsample_size) as chosen:
@@ -314,6 +317,10 @@ class Model(ABC):
         parameters, batch = site_tools.flatten(sites, {name: values[name] for name in sites})
         for name, value in model.factors(parameters, windows).items():
             pyro.factor(name, (value if scale == 1 else scale * value).reshape(batch))
+
+    def _as_called(self) -> Self:
+        """The model that a first call bound, if there was one."""
+        return vars(self).get("_first_call", (None, self))[1]
 
     def _bound_by_first_call(self, data: Events) -> Self:
         if "_first_call" not in vars(self):
@@ -339,6 +346,8 @@ class Model(ABC):
         roles = self.token_roles
         if self._unset("token_roles"):
             roles = data.token_roles.named(data.type_names) if data.type_names else data.token_roles
+        elif data.table and roles.leaves_origin_open:  # a table's start is a fact about its data
+            roles = replace(roles, has_origin=data.token_roles.has_origin)
         return Schema(D, roles.resolve(D, names), self.terminating, names, self.clock)
 
     def _infer_types(self, values: Mapping[str, Any]) -> int:

@@ -36,10 +36,12 @@ def times_wait(rate: Tensor, wait: Tensor) -> Tensor:
 
 def invert(law: "Law", level: Tensor, tolerance: float = 1e-12) -> Tensor:
     """Solve `law.total(wait) = level` by bracketed Newton steps on log-log axes."""
+    # Asked before gradients are switched off, since a law may cache what it computes.
+    reach, first = law.total(constant(inf)), law.total_hazard(constant(0.0))
     with torch.no_grad():
-        reachable = (level > 0) & (level < law.total(constant(inf)))
+        reachable = (level > 0) & (level < reach)
         goal = torch.where(reachable, level, 1.0).log()
-        x = (goal - law.total_hazard(constant(0.0)).log()).nan_to_num(0.0, 0.0, 0.0)
+        x = (goal - first.log()).nan_to_num(0.0, 0.0, 0.0)
         x = x.clamp(-50.0, 50.0)
         low, high = torch.full_like(x, -inf), torch.full_like(x, inf)
         active, previous = reachable, high

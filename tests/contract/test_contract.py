@@ -69,6 +69,7 @@ def test_gradients_match_finite_differences(case, mode):
             process.likelihood(s.data) @ weights,
             s.model.factors(process.flat, windows)["events"][0],
             process.survival_time(s.data.T_obs + 0.8, s.data) @ weights,
+            process.time_quantile(0.05, s.data[3:]).sum(),
         ]
 
     leaves = {name: torch.tensor(x, requires_grad=True) for name, x in s.values.items()}

@@ -95,3 +95,63 @@ def test_a_model_may_have_more_types_than_its_data(seen, names, types):
     data = tpp.EventDataset([E([1.0, 2.0], [0, 1])], type_names=list(seen))
     model = tpp.Poisson(3).bind(data)
     assert model.type_names == names and model.windows(data).types.tolist() == types
+
+
+def test_a_month_is_never_a_minute_and_a_date_is_no_wait():
+    days = Clock("days")
+    assert_allclose(days.durations(["PT1M", "1mo"]), [1 / 1440, 30.4375])
+    assert_allclose(days.durations(np.timedelta64(1, "Y")), 365.25)
+    for wait in ("P1M", "P1M2D", np.array(["2024-01-01"], dtype="M8[ns]")):
+        with pytest.raises(ValueError, match="duration"):
+            days.durations(wait)
+
+
+def test_hand_built_types_are_indices_and_a_tables_are_codes():
+    train = tpp.read_events({"t": [0, 1, 2], "k": [1, 2, 3]}, time="t", mark="k")
+    model = tpp.Poisson().bind(train)
+    assert model.windows(E([1.0, 2.0], [0, 1])).types.tolist() == [0, 1]
+    assert model.windows(tpp.read_events({"t": [1], "k": [2]}, time="t", mark="k")).types == [1]
+    with pytest.raises(ValueError, match="mark="):
+        model.windows(tpp.read_events({"t": [1]}, time="t"))
+
+
+def test_naming_a_role_keeps_a_tables_start():
+    data = tpp.read_events({"t": [101, 105], "k": ["a", "b"]}, time="t", mark="k", start=0, end=110)
+    for stated, expected in [({}, -110), ({"has_origin": False}, -9)]:
+        model = tpp.Poisson(token_roles=tpp.TokenRoles(context_types=["a"], **stated))
+        assert model.at(mu=[1, 1]).likelihood(data).item() == expected
+
+
+def test_roles_survive_repacking():
+    class Visits(tpp.EventDataset):
+        default_token_roles = tpp.TokenRoles(context_types=[0])
+
+    sequence, origin = E([1.0, 2.0], [0, 1]), tpp.TokenRoles(has_origin=True)
+    data = tpp.EventDataset([sequence], token_roles=origin)
+    assert Visits(data).token_roles == Visits(list(data)).token_roles == tpp.TokenRoles(True, [0])
+    assert (
+        tpp.EventDataset([data[0], tpp.EventDataset(data, ignored_types=[0])[0]]).token_roles
+        == origin
+    )
+    with pytest.raises(ValueError, match="roles"):
+        tpp.EventDataset([data[0], tpp.EventDataset([sequence])[0]])
+    assert tpp.Poisson(2).windows(data.window(start=-5)).start == 0
+
+
+def test_float32_events_meet_their_bounds():
+    times = np.float32([0.1, 0.2, 0.3])
+    table = tpp.read_events({"t": times}, time="t", score_from=0.2, end=0.3)
+    for data in (E(torch.tensor(times), T_start=0.2, T_obs=0.3), table):
+        assert tpp.Poisson().num_scored_events(data) == 1
+
+
+def test_tables_that_could_be_misread():
+    old = tpp.read_events({"t": ["12/31/68", "01/01/69"]}, time="t", time_format="%m/%d/%y")
+    assert old.times.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="begin or end with its year"):
+        tpp.read_events({"t": ["24/01/15", "24/01/16"]}, time="t")
+    with pytest.raises(ValueError, match="'NULL' is missing"):
+        tpp.read_events({"t": [1, 2], "id": ["a", "NULL"]}, time="t", sequence="id", end=3)
+    with pytest.raises(tpp.DataError, match="1678"):
+        tpp.read_events({"t": ["1556-01-23", "2024-01-01T00:00:00.1234567"]}, time="t")
+    assert tpp.read_events({"t": np.array([1], dtype="m8[h]")}, time="t", end="3D").T_obs == 3

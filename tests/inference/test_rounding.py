@@ -35,7 +35,7 @@ def test_spreading_keeps_windows_roles_and_counts():
     before = model.windows(sequences)
     after = model.windows(spread(before, 1.0))
     assert after.num_scored.tolist() == before.num_scored.tolist() == [4, 3]
-    assert np.array_equal(after.start, before.start) and after.types[5] == 1
+    assert after.start.tolist() == [0.5, 2.5] and after.types[5] == 1
     assert (abs(after.times - before.times) <= 0.5).all()
     assert len(np.unique(after.times[after.scored])) == 7
 
@@ -68,3 +68,23 @@ def test_row_order_changes_nothing_and_the_step_is_saved(tmp_path):
     first.save(tmp_path / "fit.nc")
     assert tpp.load(tmp_path / "fit.nc").resolution == 0.1
     assert not any("rounded" in note for note in tpp.fit(tpp.Poisson(), data, method="map").notes)
+
+
+@pytest.mark.parametrize("recorded", ["dates", "dates to the latest", "no start", "down", "up"])
+def test_short_windows_of_whole_days(recorded):
+    process = tpp.Hawkes().at(mu=0.5, alpha=0.5, beta=[0.5] * 2000)
+    exact = process.sample(until=7, seed=0)
+    if recorded in ("down", "up"):
+        coarse = exact.replace(times=(np.floor if recorded == "down" else np.ceil)(exact.times))
+    else:
+        days = np.datetime64("2024-01-01") + exact.times.astype(int)
+        coarse = tpp.read_events(
+            {"day": days.astype(str), "id": exact.sequence_index},
+            time="day",
+            sequence="id",
+            subjects=None if recorded == "no start" else {"id": exact.ids},
+            start=None if recorded == "no start" else "2024-01-01",
+            end="latest" if "latest" in recorded else "2024-01-08",
+        )
+    result = tpp.fit(tpp.Hawkes(), coarse, method="map").samples
+    assert abs(result["alpha"] - 0.5) < 0.08 and abs(result["beta"] - 0.5) < 0.12

@@ -57,12 +57,18 @@ class Axis:
         """Another column's values on this axis."""
         if not self.clock.dated:
             if column.values.dtype.kind != "m" and not column.is_numeric():
+                if self.column.values.dtype.kind == "m":
+                    return self.clock.durations(column.text())
                 column.fail(
                     0,
                     f"is not a number, as the times in {self.column.name!r} are. If those are Unix "
                     "times, set time_format='unix' or 'unix_ms'.",
                 )
-            return self._numbers(column)
+            bounds = self._numbers(column)
+            if self.column.values.dtype == np.float32:  # 0.3 means the event at 0.3
+                narrow = bounds.astype(np.float32).astype(np.float64)
+                return np.where(np.isin(narrow, self.values), narrow, bounds)
+            return bounds
         if column.spelling.time_format is None and column.is_numeric():
             column.fail(0, f"is a number, but {self.column.name!r} holds dates; give a date.")
         zone = self.clock.timezone

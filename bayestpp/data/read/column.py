@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bayestpp.data.read.dates import Stamps
 
 MISSING = ("NA", "N/A", "NaN", "NULL", "#N/A", "<NA>", "NaT", "\\N", ".")
-"""What, besides an empty cell, means "no value" in any case. Types and identifiers are exempt."""
+"""What, besides an empty cell, means "no value" in any case. Types are exempt."""
 
 _NUMBER = {
     mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)"

@@ -21,8 +21,8 @@ _ISO = r"^\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T ]|$)"
 _TWELVE_HOURS = ("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p")
 _OFFSET = r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
 _NOT_A_DATE = (
-    "is not a valid date with its year. Correct it, or give the layout, as in "
-    "time_format='%d.%m.%Y %H:%M'."
+    "is not a valid date with its year, month and day. Correct it, or give the layout, as in "
+    "time_format='%d.%m.%Y %H:%M'. In place of a zone's abbreviation, write its UTC offset."
 )
 
 
@@ -50,7 +50,13 @@ def read_stamps(column: Column) -> Stamps:
     elif layout and "%" in layout:
         values, aware = _from_layout(column, layout)
     else:
-        values, aware = _from_plain_iso(column) or _from_text(column)
+        try:
+            values, aware = _from_plain_iso(column) or _from_text(column)
+        except pd.errors.OutOfBoundsDatetime as error:
+            raise DataError(
+                f"With nanoseconds in {column.name!r}, all dates must lie between 1678 and 2261. "
+                "Round the times to microseconds."
+            ) from error
     if values.dtype != "M8[ns]" or not (values.view(np.int64) % 1000).any():
         values = values.astype("M8[us]", copy=False)
     if not aware.all() and zone is not None:
@@ -81,6 +87,10 @@ def _from_layout(column: Column, layout: str) -> tuple[np.ndarray, np.ndarray]:
     except ValueError as error:
         raise DataError(f"Cannot use time_format={layout!r}: {error}.") from error
     column.refuse(parsed.isna(), f"does not fit time_format={layout!r}.")
+    if "%y" in layout:
+        parsed = parsed.mask(
+            parsed.dt.year >= _last_short_year(), parsed - pd.DateOffset(years=100)
+        )
     return _naive(parsed), np.array("%z" in layout.lower())
 
 
@@ -146,8 +156,17 @@ def _year_first(column: Column, text: Any) -> Any:
         )
     else:
         column.spelling.dayfirst = order  # the table's other columns are written the same way
+    year_first = pd.to_datetime(days, format="%y/%m/%d", errors="coerce").values.astype("M8[D]")
+    if given is None and not np.isnat(year_first).any():
+        column.refuse(
+            rows(np.full(len(days), np.ptp(year_first) < np.ptp(readings[order]))),
+            "could begin or end with its year; set time_format='%y/%m/%d' or dayfirst=.",
+        )
     future = readings[order] > np.datetime64(str(_last_short_year()))
-    column.refuse(rows(future & ~days.str.contains(r"\d{4}")), "needs all four digits of its year.")
+    column.refuse(
+        rows(future & ~days.str.contains(r"\d{4}")),
+        "needs all four digits of its year, or a time_format with %y to put it in the past.",
+    )
     iso = pa.array(readings[order].astype(str), text.type).take(pa.array(codes, mask=codes < 0))
     joined = pc.binary_join_element_wise(
         iso, pc.struct_field(parts, "rest"), pa.scalar("", text.type)

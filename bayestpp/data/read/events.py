@@ -141,5 +141,6 @@ def read_events(
         D=D,
         type_names=type_names,
         token_roles=replace(roles, has_origin=start is not None),
+        table="unmarked" if mark is None else "marked",
         **window,
     )

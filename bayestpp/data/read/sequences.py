@@ -28,6 +28,10 @@ class Sequences:
         self.of_row, names = np.zeros(len(events), dtype=np.int64), ["0"]
         if sequence is not None:
             self.of_row, names = events[sequence].categories()
+            absent = np.isin(np.char.lower(np.array(names, dtype=str)), _absent(events[sequence]))
+            events[sequence].refuse(
+                absent[self.of_row], "is missing. If it names a sequence, set missing=[]."
+            )
         if subjects is not None:
             self._of_subject, listed = subjects[sequence].categories()
             subjects[sequence].refuse(
@@ -122,3 +126,8 @@ def _covariate(column: Column) -> np.ndarray:
             "is missing; fill it in or remove the sequence. If it is a category, set missing=[].",
         )
     return text
+
+
+def _absent(column: Column) -> list[str]:
+    """The identifiers that mean "none". NA is left out: it is also Namibia and North America."""
+    return [word.lower() for word in column.spelling.missing if word != "NA"]
