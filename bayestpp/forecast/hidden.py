@@ -275,7 +275,7 @@ class _Present(Draws):
             cuts.upto != present.upto[cuts.sequence]
         ).any():
             return model.filtered(self.parameters, self.windows, cuts)
-        first, state, since = self.held or (0, None, ())
+        first, state, since = self.held or (0, torch.empty(0), np.empty(0))
         if not first <= low <= high < first + len(since):
             ahead = min(16 * len(since), 4 * BLOCK // (len(self) * model.num_states))
             first, some = low, present[low : max(high + 1, low + ahead)]
