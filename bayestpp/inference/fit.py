@@ -12,6 +12,7 @@ from bayestpp.data.events import as_dataset
 from bayestpp.data.windows import Windows
 from bayestpp.errors import ConvergenceWarning, DataError, ModelError
 from bayestpp.inference import rounding
+from bayestpp.inference.distributed import bind_together, fit_together
 from bayestpp.inference.methods import method_for
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.posterior import Posterior, shown_sites
@@ -36,6 +37,7 @@ def fit(
     resolution: float | None = None,
     seed: Any = None,
     progress: bool = True,
+    distributed: bool = False,
 ) -> Posterior:
     """Bind `model` to `data` and find its posterior.
 
@@ -63,6 +65,8 @@ def fit(
         An integer or a NumPy generator. Global random state is neither read nor changed.
     progress
         Whether to show a progress bar, on a terminal or in a notebook.
+    distributed
+        Whether this is one rank of a `torchrun` job, and `data` its share of the sequences.
 
     Warns
     -----
@@ -89,7 +93,7 @@ def fit(
         progress=progress,
         rng=np.random.default_rng(seed),
     )
-    unbound = model
+    unbound, model = model, bind_together(model, data) if distributed else model
     model, data = prepare(model, data)
     method = method or model.default_method
     run = method_for(model, method)
@@ -98,7 +102,9 @@ def fit(
     limits.check(size * kept, "MAX_VALUES", "values in the draws", "Ask for fewer draws.")
     step = rounding.resolution_of(model, data, resolution)
     with torch.enable_grad():
-        if step and model.rounded_times != "ignore":
+        if distributed:
+            result, step = fit_together(model, data, method, step, options)
+        elif step and model.rounded_times != "ignore":
             result = rounding.fit_rounded(run, unbound, model.windows(data), step, options)
         else:
             result = run(model, data, options)

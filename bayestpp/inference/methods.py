@@ -10,10 +10,12 @@ from bayestpp.errors import ModelError
 from bayestpp.inference import engine, neural
 from bayestpp.inference.baum_welch import fit_baum_welch, pseudo_counts
 from bayestpp.inference.etas import CountCoordinates
+from bayestpp.inference.linked import maximise_linked
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.svi import fit_guide
 from bayestpp.models.base import Model
 from bayestpp.models.etas import ETAS
+from bayestpp.models.hawkes import Hawkes
 from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.neural.model import Neural
 
@@ -35,6 +37,8 @@ def starts_for(model: Model, data: Any, options: Options) -> list[dict[str, torc
 
 def target_for(model: Model, data: Any, options: Options) -> engine.Target:
     """The model's posterior for the engine."""
+    if options.target is not None:
+        return options.target
     starts = starts_for(model, data, options)
     return engine.Target(lambda: model(data), starts=starts, seed=options.seed())
 
@@ -78,7 +82,17 @@ def fit_svi(model: Model, data: Any, options: Options) -> Result:
 
 def fit_map(model: Model, data: Any, options: Options) -> Result:
     target = target_for(model, data, options)
-    mode = engine.maximise(target, steps=options.steps)
+    return _at_mode(target, engine.maximise(target, steps=options.steps))
+
+
+def fit_hawkes_map(model: Any, data: Any, options: Options) -> Result:
+    """Under a link, with the curvature that the model can work out, where that applies."""
+    target = target_for(model, data, options)
+    mode = maximise_linked(target, model, model.windows(data), options.steps)
+    return _at_mode(target, mode or engine.maximise(target, steps=options.steps))
+
+
+def _at_mode(target: engine.Target, mode: engine.Mode) -> Result:
     problem = (
         "The optimiser stopped short of a maximum. Raise steps or give init; if the posterior has "
         'no peak, as in a hierarchy, use method="nuts".'
@@ -102,6 +116,7 @@ METHODS: dict[tuple[type[Model], str], Method] = {
     (Model, "svi"): fit_svi,
     (Model, "map"): fit_map,
     (ETAS, "nuts"): fit_etas,
+    (Hawkes, "map"): fit_hawkes_map,
     (GatedHMM, "map"): fit_gated_map,
     (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
     (Neural, "svi"): neural.fit_svi,

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from bayestpp.errors import ModelError
+from bayestpp.inference.engine import Target
 from bayestpp.models.base import Model
 
 _LEAST = {"draws": 1, "chains": 1, "warmup": 1, "cores": 1, "steps": 1}
@@ -19,7 +20,7 @@ class Options:
     """The keywords of `fit`, checked. None leaves a choice to the method.
 
     `rng` is the one source of randomness. A method that uses torch's generator seeds it from
-    `rng`, inside `torch.random.fork_rng`.
+    `rng`, inside `torch.random.fork_rng`. `target` stands in for the model's own posterior.
     """
 
     draws: int = 1000
@@ -31,6 +32,7 @@ class Options:
     steps: int | None = None
     validation: Any = None
     progress: bool = True
+    target: Target | None = None
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
 
     def __post_init__(self) -> None:

@@ -24,6 +24,7 @@ from bayestpp.inference.options import Options, Result
 from bayestpp.models.base import Model
 from bayestpp.process.draws import Draws, Parameters
 
+SPREAD = "spread uniformly over that step"
 _MOST_COMPLETIONS = 8
 _ROUNDS_APART = 2
 _SWEEPS = 2
@@ -49,11 +50,10 @@ def fit_rounded(
     """Fit `model` by `run`. It is bound here, so that knots and the like do not sit on the grid."""
     evenly = spread(windows, step)
     model = model.bind(evenly)
-    unit = f" {windows.data.clock.unit}" if windows.data.clock.unit else ""
     if model.rounded_times == "spread":
         if options.validation is not None:
             options = replace(options, validation=spread(model.windows(options.validation), step))
-        result, done = run(model, evenly, options), "spread uniformly over that step"
+        result, done = run(model, evenly, options), SPREAD
     else:
         # The more events share a cell, the more of the information is missing.
         count = int(np.clip(round(12 * crowding(windows, step)), 1, _MOST_COMPLETIONS))
@@ -64,21 +64,17 @@ def fit_rounded(
         with tqdm(completed, "Rounded times", count, leave=False, disable=hidden) as bar:
             result = _pool([run(model, data, each) for data in bar], options)
         done = "treated as unknown within that step"
-    note = (
+    notes = (note_on(windows, step, done), *result.notes)
+    return replace(result, model=result.model or model, notes=notes)
+
+
+def note_on(windows: Windows, step: float, done: str) -> str:
+    """What `summary()` says of rounded times."""
+    unit = f" {windows.data.clock.unit}" if windows.data.clock.unit else ""
+    return (
         f"Times are rounded to {step:.6g}{unit}, so each was {done}. "
         "resolution=0 takes them as exact."
     )
-    return replace(result, model=result.model or model, notes=(note, *result.notes))
-
-
-def exact_times(draw: Draws, step: float, rng: np.random.Generator) -> EventDataset:
-    """The data with times that could have been rounded to theirs, under one draw of parameters."""
-    cells = Cells.of(draw.windows, step)
-    times = cells.draw(rng)
-    if draw.model.rounded_times == "impute":
-        for phase in range(_SWEEPS_TO_SETTLE * _REACH):
-            times = _move_times(draw.model, draw.parameters, cells, times, phase % _REACH, rng)
-    return cells.at(times)
 
 
 def _completions(

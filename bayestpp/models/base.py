@@ -205,7 +205,7 @@ class Model(ABC):
             token_roles=schema.roles,
             type_names=schema.type_names,
             clock=dataset.clock,
-            time_scale=windows.mean_gap if self._unset("time_scale") else float(self.time_scale),
+            time_scale=windows.mean_gap if self.is_unset("time_scale") else float(self.time_scale),
         )
         model = replace(model, **model.learn(windows))
         dataset.cache.setdefault(schema, windows)
@@ -247,7 +247,7 @@ class Model(ABC):
             [],
             [0, 0],
             T_obs=0.0,
-            T_start=np.nan if roles.has_origin or self._unset("token_roles") else 0.0,
+            T_start=np.nan if roles.has_origin or self.is_unset("token_roles") else 0.0,
             D=self.D,
             token_roles=replace(roles, has_origin=True),
             type_names=self.type_names,
@@ -335,7 +335,8 @@ class Model(ABC):
                 )
         return model
 
-    def _unset(self, name: str) -> bool:
+    def is_unset(self, name: str) -> bool:
+        """Whether "token_roles" or "time_scale" still awaits data."""
         return isinstance(getattr(self, name), _UnsetRoles | _UnsetScale)
 
     def _schema(self, data: EventDataset) -> Schema:
@@ -344,7 +345,7 @@ class Model(ABC):
         if names is None and data.type_names is not None and not self.is_bound:
             names = names_for(data.type_names, D)
         roles = self.token_roles
-        if self._unset("token_roles"):
+        if self.is_unset("token_roles"):
             roles = data.token_roles.named(data.type_names) if data.type_names else data.token_roles
         elif data.table and roles.leaves_origin_open:  # a table's start is a fact about its data
             roles = replace(roles, has_origin=data.token_roles.has_origin)

@@ -24,7 +24,12 @@ def describe(model: "Model") -> str:
         plain = value is None or value is False or isinstance(value, tuple) and not value
         if isinstance(value, TokenRoles):
             plain = value == TokenRoles()
-        if f.repr and f.name not in ("priors", "clock") and not plain and not model._unset(f.name):
+        if (
+            f.repr
+            and f.name not in ("priors", "clock")
+            and not plain
+            and not model.is_unset(f.name)
+        ):
             settings.append(f"{f.name}={_text(value)}")
     lines = [f"{type(model).__name__}({', '.join(settings)})"]
     lines += _site_lines(model.sites_for_display(), model.priors)

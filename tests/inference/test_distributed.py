@@ -1,0 +1,93 @@
+"""Real processes on loopback. Run as a script, this file is one rank."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import bayestpp as tpp
+
+RUNS = {"map": {}, "svi": {}, "nuts": {"chains": 2, "draws": 500}}
+
+
+def sequences():
+    process = tpp.Hawkes().at(mu=[0.3, 0.1], alpha=[[0.3, 0.1], [0.4, 0.2]], beta=[2.0] * 60)
+    return process.sample(until=40, seed=0)
+
+
+def moments(data, **options):
+    result = {}
+    for method, size in RUNS.items():
+        posterior = tpp.fit(tpp.Hawkes(), data, method=method, seed=0, **size, **options)
+        draws = np.hstack([x.reshape(len(x), -1) for x in posterior.samples.values()])
+        result[method] = [draws.mean(0).tolist(), draws.std(0).tolist()]
+    return result
+
+
+def loopback():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    device = "lo0" if sys.platform == "darwin" else "lo"
+    return os.environ | {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": port,
+        "GLOO_SOCKET_IFNAME": device,
+    }
+
+
+def test_two_ranks_give_the_result_of_one_process(tmp_path):
+    env = loopback()
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
+    command += [f"--master-port={env['MASTER_PORT']}", __file__, str(tmp_path)]
+    subprocess.run(command, env=env, check=True, timeout=400)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert first == second
+    whole = moments(sequences())
+    assert_allclose(first["map"][0], whole["map"][0], rtol=1e-4)
+    for method in ("svi", "nuts"):
+        (mean, sd), (expected_mean, expected_sd) = np.array([first[method], whole[method]])
+        assert (abs(mean - expected_mean) < 0.25 * expected_sd).all()
+        assert_allclose(sd, expected_sd, rtol=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dying", [0, 1])
+def test_a_rank_that_dies_gives_the_other_an_error(dying):
+    env = loopback() | {"WORLD_SIZE": "2", "DYING": str(dying)}
+    command = [sys.executable, __file__]
+    processes = [
+        subprocess.Popen(command, env=env | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    try:
+        errors = [process.communicate(timeout=200)[1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert processes[dying].returncode == 9 and processes[1 - dying].returncode == 1
+    assert "RuntimeError" in errors[1 - dying]
+
+
+def test_it_needs_a_launcher():
+    with pytest.raises(ValueError, match="torchrun"):
+        tpp.fit(tpp.Hawkes(), sequences(), distributed=True)
+
+
+if __name__ == "__main__":
+    rank = int(os.environ["RANK"])
+    share = sequences()[:10] if rank == 0 else sequences()[10:]
+    if "DYING" in os.environ:
+        tpp.fit(tpp.Hawkes(), share, method="map", distributed=True)
+        if rank == int(os.environ["DYING"]):
+            threading.Timer(3, os._exit, [9]).start()
+        tpp.fit(tpp.Hawkes(), share, draws=200_000, distributed=True)
+    Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(moments(share, distributed=True)))
