@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from bayestpp.checks import holdout, many, scores
-from bayestpp.checks.fitted import evenly, in_steps, untrained
+from bayestpp.checks.fitted import evenly, in_steps, num_items, untrained
 from bayestpp.checks.origins import Origin, read_origins
 from bayestpp.checks.replicate import absorbed
 from bayestpp.data.events import EventDataset
@@ -194,7 +194,7 @@ def _counts(
     draws: Draws, horizon: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """The total count on `MIN_PATHS` joint paths of all sequences, and the share cut short."""
-    cuts, items = draws.windows.present, len(getattr(draws.model, "items", [0]))
+    cuts, items = draws.windows.present, num_items(draws.model)
     draws = draws[np.arange(MIN_PATHS) % len(draws)]
     totals, done, capped, size = [], 0, 0, 8
     while done < len(draws):  # as many at a time as leave room

@@ -15,6 +15,7 @@ from bayestpp.checks.fitted import (
     evenly,
     in_steps,
     interval_cuts,
+    num_items,
     process_of,
 )
 from bayestpp.data.roles import TokenRoles
@@ -27,6 +28,7 @@ from bayestpp.process.law import Mixture
 AT_THE_EVENT = ("time_ll", "mark_ll", "accuracy_given_time", "coverage")
 OF_THE_LAW = ("accuracy", "time_mae", "time_rmse", "crps")
 KEYS = ("ll_per_event", *AT_THE_EVENT, *OF_THE_LAW)
+COUNTS = ("num_scored_events", "num_targets", "num_draws")
 _ALL_DRAWS = 4e6  # about draws x targets x model size, up to which `OF_THE_LAW` take every draw
 _SPREAD = 2e-3  # past that: the likelihoods' relative variance that their mean may keep
 
@@ -77,7 +79,7 @@ def evaluate_tpp(
         The metrics to compute; all by default. The counts always come.
     thin
         On large data, use only as many draws as keep the log scores within about 0.0002 of the
-        result from all, and the others within about 0.2%. `num_draws` says how many that took.
+        result from all, and the others within about 0.2%. `num_draws` is the log scores' number.
 
     Returns
     -------
@@ -95,15 +97,15 @@ def evaluate_tpp(
     -2.0
     """
     asked = list(KEYS if keys is None else [keys] if isinstance(keys, str) else keys)
+    if unknown := set(asked) - {*KEYS, *COUNTS}:
+        raise ModelError(f"There is no metric {unknown.pop()!r}; the keys are {list(KEYS)}.")
     draws = evenly(process_of(model).on(sequences))
     windows = draws.windows
     targets, scored = _targets(draws, _ignored(windows, roles)), int(windows.num_scored.sum())
     score = scores.log_score(draws, scores.each_interval(windows), thin)
     # In discrete time a step is one target, however many items it scores.
     count = len(targets) if in_steps(draws.model) else len(targets.owner)
-    counts = {"num_scored_events": scored, "num_targets": count, "num_draws": score.draws}
-    if unknown := set(asked) - {*KEYS, *counts}:
-        raise ModelError(f"There is no metric {unknown.pop()!r}; the keys are {list(KEYS)}.")
+    counts = dict(zip(COUNTS, (scored, count, score.draws), strict=True))
     values = {"ll_per_event": float(score.values.sum()) / scored if scored else nan}
     if count and set(asked) & set(AT_THE_EVENT):
         values |= _at_the_events(draws[: score.draws], targets, score.values)
@@ -184,7 +186,7 @@ def _densities(draws: Draws, targets: Targets) -> tuple[torch.Tensor, ...]:
         silent = law.total(wait - 1) if stepped else total
         least = silent.amin(0).clamp(max=1e300)
         density = (hazard * torch.exp(least - silent)).sum(0)
-        items = len(getattr(draws.model, "items", [0]))  # each item's scores add up to the whole
+        items = num_items(draws.model)  # each item's scores add up to the whole
         joint = torch.logaddexp(joint, density.log() - least)
         time = torch.logaddexp(time, (density.sum(1) / items).log() - least[:, 0])
         survival += torch.exp(-total).sum(0)[:, 0]
@@ -214,6 +216,6 @@ def _of_the_laws(draws: Draws, size: int, targets: Targets, keys: set[str]) -> d
 
 def _hits(draws: Draws, chances: torch.Tensor, targets: Targets) -> np.ndarray:
     """Whether each event has the likeliest type, or each score is its item's likeliest, (N,)."""
-    best = chances.unflatten(1, (len(getattr(draws.model, "items", [0])), -1))
+    best = chances.unflatten(1, (num_items(draws.model), -1))
     item, kind = np.divmod(targets.types, best.shape[-1])
     return best.argmax(-1).numpy()[targets.owner, item] == kind

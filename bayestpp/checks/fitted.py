@@ -45,8 +45,10 @@ def resolution_for(fitted: Fitted, data: EventDataset) -> float:
     model = process_of(fitted).model
     if in_steps(model):
         return 0.0
-    if isinstance(fitted, Posterior) and is_training_data(fitted, data):
-        return fitted.resolution
+    if isinstance(fitted, Posterior):
+        exact = not fitted.resolution and find_resolution(model.windows(fitted.data))  # by choice
+        if exact or is_training_data(fitted, data):
+            return fitted.resolution
     return find_resolution(model.windows(data))
 
 
@@ -68,6 +70,11 @@ def untrained(model: Model) -> Model:
 def in_steps(model: Model) -> bool:
     """Whether time is discrete, with the scores of one step making up one event."""
     return isinstance(model, GatedHMM)
+
+
+def num_items(model: Model) -> int:
+    """How many marks an event has: one, or in discrete time a score for each item."""
+    return len(model.items) if isinstance(model, GatedHMM) else 1
 
 
 def interval_cuts(draws: Draws) -> Cuts:

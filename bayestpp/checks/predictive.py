@@ -13,6 +13,7 @@ from bayestpp.checks.fitted import (
     data_of,
     evenly,
     in_steps,
+    num_items,
     prior_draws,
     process_at,
     process_of,
@@ -68,7 +69,8 @@ def posterior_check(
     """Compare statistics of `data`, by default the training data, with those of simulations.
 
     Each replicate takes one draw, and keeps the data's windows, history, covariates and context
-    events. Its times are rounded if the data's are. A path is cut at 20 times the longest sequence's events, plus 1,000.
+    events. Its times are rounded if the data's are. A path is cut at 20 times the longest
+    sequence's events, plus 1,000.
 
     Examples
     --------
@@ -130,7 +132,7 @@ def _statistics(data: EventDataset, design: Design, model: Model, step: float) -
         gaps = step * np.diff(np.rint((times - data.times[data.offsets[owner]]) / step))
     values |= _gap_statistics(np.where(np.diff(owner) == 0, gaps, nan))
     if windows.predictable.sum() > 1:
-        items = len(getattr(model, "items", [0]))  # an item's scores share out that item
+        items = num_items(model)  # an item's scores share out that item
         tally = np.bincount(types, minlength=windows.D).reshape(items, -1)
         shares = (tally / tally.sum(1, keepdims=True).clip(min=1)).ravel()
         labels = type_labels(windows)

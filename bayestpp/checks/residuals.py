@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import nan
 from typing import Any, cast
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from bayestpp.checks.fitted import (
     resolution_for,
     type_labels,
 )
+from bayestpp.checks.many import root_seed
 from bayestpp.forecast.bands import check_prob, quantiles
 from bayestpp.inference.rounding import exact_times
 from bayestpp.models.hidden.gated import GatedHMM
@@ -102,7 +104,9 @@ def residuals(
     {0: array([2., 1.])}
     """
     check_prob(prob)
-    data, rng = data_of(posterior, data), np.random.default_rng(seed)
+    data = data_of(posterior, data)
+    # The same noise on every data set would shift the share of them that is rejected.
+    rng = np.random.default_rng([root_seed(seed), crc32(data.times.tobytes())])
     process, step = process_of(posterior), resolution_for(posterior, data)
     data = data[rng.permutation(len(data))] if len(data) > 1 else data
     if step:

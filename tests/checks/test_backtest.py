@@ -94,7 +94,7 @@ def test_bad_input(keywords, message):
 def test_intervals_cover_nine_times_in_ten():
     process = tpp.Hawkes().at(mu=[0.5], alpha=[[0.5]], beta=2.0)
     origins, data = np.arange(300, 2300, 4.0), process.sample(until=2300.0, seed=0)
-    result = quietly(tpp.backtest, tpp.Hawkes(), data, origins=origins, wait=4, **QUICK)
+    result = quietly(tpp.backtest, tpp.Hawkes(), data, origins=origins, wait=4, method="map")
     summary = result.summary()
     print(result)
     assert 0.87 <= summary.loc["model", "coverage"] <= 0.93
