@@ -1,12 +1,15 @@
 """One training epoch on taxi, here and in the `easy-tpp` package, in one process.
 
-    pip install --no-deps --target /some/folder easy-tpp omegaconf antlr4-python3-runtime==4.9.3 pyyaml
-    PYTHONPATH=/some/folder python benchmarks/neural_epoch.py
+    pip install --no-deps --target peer easy-tpp omegaconf antlr4-python3-runtime==4.9.3 pyyaml
+    PYTHONPATH=peer python benchmarks/neural_epoch.py [batch size]
 
-Both sides have 32 hidden units, one thread and batches of 64 sequences, and are otherwise at their
-defaults. An epoch includes making the batches. The figure is the best of five, taken in turns.
+Both sides have 32 hidden units, no dropout, one thread and the same batch size: by default 256,
+which is easy-tpp's. An epoch includes making the batches. The figure is the least CPU time of five,
+taken in turns. NHP is the same architecture on both sides. Our other models are larger than their
+namesakes: RMTPP has a GRU for a plain RNN, and IntensityFree a mixture for each type.
 """
 
+import sys
 import time
 import warnings
 
@@ -23,7 +26,7 @@ from bayestpp.inference.engine.scope import unvalidated
 from bayestpp.inference.neural_guides import HeadSpace
 from bayestpp.inference.neural_training import Trainer
 
-BATCH, HIDDEN = 64, 32
+BATCH, HIDDEN = int((sys.argv[1:] or [256])[0]), 32
 MODELS = {
     "rmtpp": "RMTPP",
     "thp": "THP",
@@ -34,8 +37,8 @@ MODELS = {
 
 
 def our_epoch(name, data):
-    model = tpp.create_model(name, data=data, batch_size=BATCH)
-    model = tpp.create_model(name, data=data, batch_size=BATCH, encoder=type(model.encoder)(HIDDEN))
+    encoder = type(tpp.create_model(name).encoder)(HIDDEN)
+    model = tpp.create_model(name, data=data, encoder=encoder, batch_size=BATCH, dropout=0.0)
     windows, head = model.windows(data), torch.zeros(HeadSpace(model).size)
     trainer = Trainer(model, windows, windows, head, np.random.default_rng(0))
 

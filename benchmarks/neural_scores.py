@@ -2,7 +2,7 @@
 
     python benchmarks/neural_scores.py results.jsonl taxi neural,nhp --seeds 0,1,2
 
-Each fit trains on `train`, stops on `dev` and is scored on `test`, once as it is and once with
+Each fit trains on `train`, stops on `dev` and is scored on `test`, on taxi also with
 every time moved by up to half a second. It is appended to the results file, and is not run again.
 A fit takes minutes; with no names, the file's table is printed.
 """
@@ -18,7 +18,7 @@ from neural_data import read_splits, scores
 
 import bayestpp as tpp
 
-SECOND = {"taxi": 1 / 3600, "earthquake": 1e-4}
+PRESETS = ("rmtpp", "thp", "sahp", "nhp")
 
 
 def jittered(data, step):
@@ -32,23 +32,21 @@ def measure(dataset, name, seed):
     splits, start = read_splits(dataset), time.process_time()
     model = tpp.Hawkes(decay="pair") if name == "hawkes_pair" else tpp.create_model(name)
     options = {"validation": splits["dev"]} if isinstance(model, tpp.Neural) else {"method": "map"}
+    if name in PRESETS:
+        options["draws"] = 40  # quadrature makes each draw slow to score
     posterior = tpp.fit(model, splits["train"], seed=seed, **options)
     result = {"cpu_seconds": time.process_time() - start}
     pooled, members = scores(posterior, splits["test"])
-    result |= {
-        "pooled": pooled,
-        "single": np.mean(members),
-        "dev": scores(posterior, splits["dev"])[0],
-    }
-    if name in ("neural", "intensity_free"):
-        result["jitter"] = scores(posterior, jittered(splits["test"], SECOND[dataset]))[0] - pooled
+    result |= {"pooled": pooled, "single": np.mean(members)}
+    if dataset == "taxi" and name not in PRESETS:
+        result["jitter"] = scores(posterior, jittered(splits["test"], 1 / 3600))[0] - pooled
     return result
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    parser.add_argument("dataset", nargs="?", choices=SECOND, default="taxi")
+    parser.add_argument("dataset", nargs="?", choices=("taxi", "earthquake"), default="taxi")
     parser.add_argument("names", nargs="?", default="")
     parser.add_argument("--seeds", default="0,1,2")
     given = parser.parse_args()

@@ -20,7 +20,7 @@ from bayestpp.models.neural.model import Neural
 from bayestpp.models.neural.tokens import beside
 from bayestpp.process.draws import Parameters
 
-STEPS = 300
+STEPS = 200
 _BATCH, _PROBES = 4096, 32
 _RATE = 0.05
 
@@ -45,7 +45,9 @@ class HeadFit:
 
     The guide is normal, and independent along the principal axes of the last layer's inputs. It
     starts at the trained head, with the widths that the Fisher information suggests, and moves in
-    units of those widths. Use it inside a scope of Pyro's parameter store.
+    units of those widths. The mean of `weight` stays where early stopping left it: the network
+    was fitted to these same data, so moving it would overfit. Use it inside a scope of Pyro's
+    parameter store.
     """
 
     def __init__(self, model: Neural, windows: Windows, rng: np.random.Generator) -> None:
@@ -55,6 +57,10 @@ class HeadFit:
         self.useful = self.tokens.informative[self.tokens.informative >= 0]
         self.size = int(np.clip(2**21 // model.law_size, 256, _BATCH))
         self.turn = self._principal_axes()
+        sites = zip(self.space.sites, self.space.sizes, strict=True)
+        self.free = torch.cat(
+            [torch.full((size,), name.startswith("bias")) for name, size in sites]
+        )
 
     def run(self, head: Tensor, steps: int) -> Gaussian:
         """The guide, averaged over the second half of `steps`."""
@@ -68,6 +74,7 @@ class HeadFit:
 
         def guide(batch: np.ndarray, noise: Tensor) -> None:
             shift, stretch = pyro.param("moves")
+            shift = shift * self.free
             self.space.propose(
                 start + self.turn(width * (shift + stretch.exp() * noise)), -stretch.sum()
             )

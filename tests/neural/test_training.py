@@ -22,7 +22,9 @@ def alternating(count, seed):
     return tpp.MVEventData(gaps.cumsum(), np.arange(count) % 2)
 
 
-@families
+@pytest.mark.parametrize(
+    "family", [tpp.Neural, pytest.param(tpp.IntensityFree, marks=pytest.mark.slow)]
+)
 def test_it_learns_marks_and_times_from_one_sequence(family):
     posterior = quick_fit(small(family), alternating(600, 0), steps=100)
     past = alternating(20, 1)
@@ -48,6 +50,7 @@ def test_training_on_gaps_from_zero_to_1e5_stays_finite(name):
     assert posterior.process.likelihood(data).isfinite().all()
 
 
+@pytest.mark.slow
 def test_covariates_reach_the_forecast():
     rng = np.random.default_rng(0)
 
@@ -61,6 +64,19 @@ def test_covariates_reach_the_forecast():
     assert_allclose(posterior.forecast(new).mean()["estimate"], [2.0, 1 / 3], rtol=0.3)
     with pytest.raises(tpp.DataError, match="covariates"):
         posterior.forecast(tpp.MVEventData([1.0]))
+
+
+def test_covariates_change_the_hazard_and_must_be_given():
+    def people(ages):
+        return [tpp.MVEventData([0.0, 1.0], covariates={"age": age}) for age in ages]
+
+    process = random_process(small(), people([40, 50, 60]))
+    young, old = process.intensity(1.5, people([40, 60]))
+    assert abs(young / old - 1) > 1e-3
+    in_months = random_process(small(), people([480, 600, 720]))
+    assert_allclose(in_months.intensity(1.5, people([480, 720])), [young, old])
+    with pytest.raises(tpp.DataError, match="covariates"):
+        process.intensity(1.5, tpp.MVEventData([1.0]))
 
 
 def test_the_best_weights_on_the_validation_data_are_kept():
@@ -83,15 +99,15 @@ def test_a_fit_is_seeded_pools_its_members_and_leaves_no_trace():
         tpp.fit(small(), data, steps=2, seed=0)
 
 
-def test_the_head_has_the_posterior_width_of_a_poisson_rate():
+@pytest.mark.parametrize("method", ["svi", pytest.param("nuts", marks=pytest.mark.slow)])
+def test_the_head_has_the_posterior_width_of_a_poisson_rate(method):
     """With `weight` fixed at 0 the model is Poisson, whose log rate has sd 1 / sqrt(count)."""
     data = random_events(400, D=1)
-    model = small(head="constant", priors={"weight": np.zeros((1, 1, 16))})
-    for options in ({"steps": 200}, {"method": "nuts", "warmup": 100, "chains": 2}):
-        posterior = quick_fit(model, data, draws=200, **options)
-        logs = posterior.process.intensity(data.T_obs + 1, data).log()
-        assert_allclose(logs.mean(), np.log(399 / np.ptp(data.times)), atol=0.02)
-        assert_allclose(logs.std(), 399**-0.5, rtol=0.2)
+    model = small(head="constant", priors={"weight": np.zeros((1, 1, 32))})
+    posterior = quick_fit(model, data, method=method, draws=200, steps=100, warmup=100, chains=2)
+    logs = posterior.process.intensity(data.T_obs + 1, data).log()
+    assert_allclose(logs.mean(), np.log(399 / np.ptp(data.times)), atol=0.02)
+    assert_allclose(logs.std(), 399**-0.5, rtol=0.2)
 
 
 @families

@@ -60,6 +60,8 @@ class Encoder(ABC):
 class GRUEncoder(Encoder):
     """A gated recurrent unit with `hidden` units (Cho et al. 2014)."""
 
+    hidden: int = 64
+
     def layout(self) -> Layout:
         H = self.hidden
         return linear_layout("input", H, 3 * H) | linear_layout("recurrent", H, 3 * H, 0.6)

@@ -46,14 +46,15 @@ class Gaps:
         return np.log((counts + 0.5) / (targets.length @ targets.at_risk + 0.5 * len(counts)))
 
     def knots(self, count: int | None) -> tuple[float, ...]:
-        """At most `count` times from 0, part way between gap quantiles and even log spacing.
+        """At most `count` times from 0, part way between gap quantiles and an even spread.
 
         None lie closer together than the data's grid, so that a hazard cannot spike on it.
         """
-        count = count or int(np.clip(0.7 * len(self.positive) ** (1 / 3), 5, 20))
-        levels = np.linspace(0.002, 0.998, 500)
+        count = count or int(np.clip(0.7 * len(self.positive) ** (1 / 3), 5, 24))
+        levels = np.linspace(0.001, 0.999, 1000)
         logs = np.quantile(np.log(self.positive), levels)
-        blend = 0.6 * levels + 0.4 * (logs - logs[0]) / max(logs[-1] - logs[0], 1e-3)
+        even = np.exp(logs / 4)  # between even spacing in time and in log time
+        blend = 0.4 * levels + 0.6 * (even - even[0]) / max(even[-1] - even[0], 1e-3)
         wanted = np.exp(np.interp(np.linspace(blend[0], blend[-1], max(count - 2, 1)), blend, logs))
         if wanted[0] > 0.3:  # regular events: the hazard must be able to rise just before them
             wanted = np.append(0.9 * wanted[0], wanted)

@@ -54,9 +54,11 @@ class Head(ABC):
     With `weight` and `bias` at 0, a head gives the training data's overall rates.
     """
 
-    features: int = 16
+    features: int = 32
     log_rates: tuple[float, ...] = field(default=(0.0,), repr=False)
     edges: tuple[float, ...] = field(default=(0.0, 0.1, 0.25, 0.6, 1.5, 3.5, 8.0), repr=False)
+    horizon: ClassVar[float] = 0.999
+    """The quantile of the training gaps past which hazards stay as they are."""
 
     def __post_init__(self) -> None:
         check_counts(self, "features")
@@ -76,18 +78,18 @@ class Head(ABC):
 
     def learn(self, gaps: Gaps) -> Self:
         """This head, set for the training data's gaps."""
-        last = gaps.quantile(0.999)
+        last = gaps.quantile(self.horizon)
         first = min(gaps.quantile(0.1), last / 2)
         edges = np.geomspace(first, last, 1 + ceil(log(last / first) / 0.9))
         return replace(self, log_rates=_floats(gaps.log_rates), edges=(0.0, *_floats(edges)))
 
     def layout(self, encoder: Encoder) -> Layout:
         """The weights that `summarise` uses."""
-        return linear_layout("summary", encoder.output_size, self.features)
+        return linear_layout("summary", encoder.output_size + encoder.hidden, self.features)
 
-    def summarise(self, weights: Weights, encoder: Encoder, output: Tensor) -> Tensor:
+    def summarise(self, weights: Weights, history: Tensor) -> Tensor:
         """What `curve` needs to know of each history, (..., F)."""
-        return tanh(linear(weights, "summary", encoder.read(output)))
+        return tanh(linear(weights, "summary", history))
 
     def units(self, summary: Tensor, time: Tensor) -> Tensor:
         """The last layer's inputs, (..., features), at a `time` (..., 1) after the last event."""
@@ -107,7 +109,7 @@ class SplineHead(Head):
     """Each type's hazard is a linear spline in the time since the last event.
 
     Its log heights at up to `knots` knots are a cosine series whose higher terms are damped, so
-    the prior favours smooth hazards. By default there are 5 to 20, as the data allow.
+    the prior favours smooth hazards. By default there are 5 to 24, as the data allow.
     """
 
     knots: int | None = None
@@ -141,7 +143,7 @@ class SplineHead(Head):
     @cached_property
     def _series(self) -> tuple[np.ndarray, np.ndarray]:
         term = np.arange(self.outputs)[:, None]
-        basis = np.cos(np.pi * term * (term.T + 0.5) / self.outputs) * 2 / (1 + term)
+        basis = np.cos(np.pi * term * (term.T + 0.5) / self.outputs) * 3 / (1 + term)
         return basis / log(2), np.add.outer(self.log_rates, self.profile) / log(2)
 
 
@@ -157,6 +159,7 @@ class ConstantHead(StepsHead):
     """Each type's hazard is constant until the next event."""
 
     knots: int | None = field(default=1, repr=False)
+    edges: tuple[float, ...] = field(default=(0.0,), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +167,7 @@ class LogLinearHead(Head):
     """hazard = exp(a + b t), as in RMTPP (Du et al. 2016)."""
 
     outputs = 2
+    horizon = 0.99  # an exponential hazard cannot afford to rise through the longest gaps
 
     def curve(self, given: Given) -> Curve:
         last, centre = self.edges[-1], np.outer(self.log_rates, [1.0, 0.0])
@@ -201,9 +205,10 @@ class SoftplusLinearHead(QuadratureHead):
     """hazard = softplus(a + b t), as in the Transformer Hawkes process (Zuo et al. 2020)."""
 
     outputs = 2
+    horizon = LogLinearHead.horizon
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
-        basis, centre = np.diag([2.0, 8.0 / self.edges[-1]]), np.outer(self.log_rates, [1.0, 0.0])
+        basis, centre = np.diag([2.0, 16.0 / self.edges[-1]]), np.outer(self.log_rates, [1.0, 0.0])
         level, slope = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
         return lambda time: torch.addcmul(level, slope, time[..., None])
 
@@ -228,11 +233,11 @@ class MLPHead(QuadratureHead):
     outputs = 1
 
     def layout(self, encoder: Encoder) -> Layout:
-        layout = linear_layout("summary", encoder.output_size, 2 * self.features)
+        layout = linear_layout("summary", encoder.output_size + encoder.hidden, 2 * self.features)
         return layout | {"summary_bias": ((2 * self.features,), 1.0)}
 
-    def summarise(self, weights: Weights, encoder: Encoder, output: Tensor) -> Tensor:
-        return linear(weights, "summary", encoder.read(output))
+    def summarise(self, weights: Weights, history: Tensor) -> Tensor:
+        return linear(weights, "summary", history)
 
     def units(self, summary: Tensor, time: Tensor) -> Tensor:
         level, slope = summary.chunk(2, -1)
@@ -262,8 +267,8 @@ class CellHead(MLPHead):
             raise ModelError('The "cell" head reads decaying cells: use encoder="continuous".')
         return {}
 
-    def summarise(self, weights: Weights, encoder: Encoder, output: Tensor) -> Tensor:
-        return output
+    def summarise(self, weights: Weights, history: Tensor) -> Tensor:
+        return history
 
     def units(self, summary: Tensor, time: Tensor) -> Tensor:
         return 3 * ContinuousEncoder.later(summary, time)

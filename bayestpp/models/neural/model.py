@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
@@ -21,7 +21,7 @@ from bayestpp.models.neural.encoders import ENCODERS, Encoder
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.heads import HEADS, CellHead, Head
 from bayestpp.models.neural.law import Histories, NeuralLaw, score
-from bayestpp.models.neural.layers import check_counts, initial, unpack
+from bayestpp.models.neural.layers import Weights, check_counts, initial, unpack
 from bayestpp.models.neural.mixture import MixtureHead
 from bayestpp.models.neural.network import Network
 from bayestpp.models.neural.tokens import Rows, Tokens, beside
@@ -62,23 +62,25 @@ class Neural(Model):
     --------
     >>> import bayestpp as tpp
     >>> data = tpp.Poisson().at(mu=[1.0, 3.0]).sample(num_steps=200, seed=0)
-    >>> posterior = tpp.fit(Neural(members=2), data, steps=10, seed=0)  # doctest: +SKIP
+    >>> Neural(head="log_linear").bind(data).parameter_sites["weight"].shape
+    (2, 2, 32)
     """
 
     _: KW_ONLY
     encoder: Any = "gru"
     head: Any = "spline"
     members: int = 5
-    dropout: float = field(default=0.1, repr=False)
+    dropout: float = field(default=0.3, repr=False)
     weight_decay: float = field(default=0.1, repr=False)
-    learning_rate: float = field(default=0.01, repr=False)
-    batch_size: int = field(default=64, repr=False)
+    learning_rate: float = field(default=0.005, repr=False)
+    batch_size: int = field(default=32, repr=False)
     device: str | torch.device = field(default="cpu", repr=False)
     scaling: tuple[float, float, float] = field(default=(0.01, -0.5, 1.2), repr=False)
     covariates: covariate_tools.Covariates = ()
     weights: Tensor | None = field(default=None, repr=False)
 
     default_method: ClassVar[str] = "svi"
+    rounded_times: ClassVar[str] = "spread"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,7 +100,10 @@ class Neural(Model):
     def sites(self) -> dict[str, Site]:
         dims, zero = {"type": self.num_types, "output": self.head.outputs}, number(0.0)
         features, mask = self.head.features, self.target_mask()[:, None]
-        weight, bias = dist.Normal(zero, number(features**-0.5)), dist.Normal(zero, number(1.0))
+        weight, bias = (
+            dist.Normal(zero, number(1.5 * features**-0.5)),
+            dist.Normal(zero, number(2.0)),
+        )
         members = constraints.integer_interval(
             0, 0 if self.weights is None else len(self.weights) - 1
         )
@@ -111,7 +116,7 @@ class Neural(Model):
         }
 
     def learn(self, windows: Windows) -> dict[str, Any]:
-        scale = windows.mean_gap if self._unset("time_scale") else self.time_scale
+        scale = windows.mean_gap if self.is_unset("time_scale") else self.time_scale
         tokens, count = Tokens(windows, scale, np.empty((len(windows), 0))), len(windows.intervals)
         chosen = np.random.default_rng(0).permutation(count)[:_MOST_GAPS]
         gaps = Gaps(tokens.targets(np.sort(chosen)))
@@ -275,11 +280,13 @@ class IntensityFree(Neural):
         super().__post_init__()
 
 
-class Encoding:
+class Encoding(NamedTuple):
     """A network's weights, its summary of every step, and its state before every row."""
 
-    def __init__(self, weights: Any, rows: Rows, summaries: Tensor, before: Tensor) -> None:
-        self.weights, self.rows, self.summaries, self.before = weights, rows, summaries, before
+    weights: Weights
+    rows: Rows
+    summaries: Tensor
+    before: Tensor
 
 
 def _part(name: str, given: Any, kind: type, table: Mapping[str, Any]) -> Any:

@@ -54,12 +54,13 @@ class Network:
         """Each step's summary, (T, B, F), and each sequence's state after `count` (B,) steps."""
         drop = noise.drop if noise else lambda x: x
         gaps = beside(state, np.nan_to_num(steps.gaps).clip(max=1e3))
-        output, memory = self.encoder.run(weights, drop(self._embed(weights, steps)), gaps, state)
-        if not isinstance(self.head, CellHead):  # its decay rates cannot be dropped
-            output = drop(output)
+        x = self._embed(weights, steps)
+        history, memory = self.encoder.run(weights, drop(x), gaps, state)
+        if not isinstance(self.head, CellHead):  # which reads the cells themselves
+            history = torch.cat([drop(self.encoder.read(history)), x], -1)
         last = beside(state, count + np.arange(len(state))[:, None])
         state = torch.cat([state, memory])[last, beside(state, np.arange(len(count)))]
-        return self.head.summarise(weights, self.encoder, output), state
+        return self.head.summarise(weights, history), state
 
     def _embed(self, weights: Weights, steps: Steps) -> Tensor:
         """The mean embedding of each step's types, which also modulates that of its gap."""
