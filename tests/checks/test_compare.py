@@ -97,7 +97,7 @@ FAMILIES = {
 def test_the_generating_family_wins(family, sequences):
     model, values = FAMILIES[family]
     data = cohort(model.at(**values), sequences, 2000 / sequences, seed=0)
-    fits = {name: quick_fit(model, data, draws=300) for name, (model, _) in FAMILIES.items()}
+    fits = {name: quick_fit(model, data, method="map") for name, (model, _) in FAMILIES.items()}
     table = quietly(tpp.compare, fits)
     print(family, sequences, table[["elpd_diff", "dse", "refits"]].round(1).T.to_dict("list"))
     if family == "poisson":  # the others contain it, and so can only lose by a little

@@ -1,7 +1,6 @@
 """`fit` gives the right answer by each method, and says so when it has not."""
 
 import json
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -237,16 +236,10 @@ def test_simulation_based_calibration_gives_uniform_ranks():
         "alpha": dist.Uniform(0, 0.9),
         "beta": dist.LogNormal(0.5, 1),
     }
-    model, ranks = tpp.Hawkes(1, priors=priors, time_scale=1.0), []
-    for seed in range(200):
-        with engine.seeded(seed):
-            truth = {name: site.prior.sample() for name, site in model.all_sites.items()}
-        data = model.at(**truth).sample(until=100.0, seed=seed)
-        with warnings.catch_warnings(action="ignore", category=tpp.ConvergenceWarning):
-            draws = tpp.fit(model, data, draws=495, chains=2, seed=seed, resolution=0).samples
-        ranks.append([(draws[name][::10] < x).sum().item() for name, x in truth.items()])
-    for column in np.transpose(ranks):
-        assert stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue > 0.005
+    window = tpp.MVEventData([], T_start=0.0, T_obs=100.0)
+    table = tpp.calibrate(tpp.Hawkes(1, priors=priors), window, runs=200).table
+    assert list(table.index) == ["mu[0]", "alpha[0, 0]", "beta"]
+    assert (table["p_value"] > 0.005).all()
 
 
 def test_a_tiny_fit_of_a_model_with_a_fixed_site_keeps_it_fixed():
