@@ -118,6 +118,14 @@ class Bench:
             ours = ours["us_per_grad"]["bayestpp"]
             yield versus(f"µs for a gradient, {workload}", ours, theirs, "2×", best=min)
 
+    def simulation(self):
+        for workload in ("w1", "w2", "w1x50", "w2x50"):
+            (ours,) = self.run(None, "ours", workload, "--task", "simulation")
+            lines = self.run("kernels", "kernels_peer", workload)
+            theirs = {name: n / 1e6 for line in lines for name, n in line["events_per_s"].items()}
+            measure = f"million events simulated a second, {workload.replace('x', ' × ')}"
+            yield versus(measure, ours["events_per_s"] / 1e6, theirs, "1.5×")
+
     def start(self):
         theirs = {
             name: line["start_to_posterior_s"]
@@ -163,7 +171,18 @@ class Bench:
             yield measure, result, "", "", "0.2 sd"
 
 
-ROWS = ("w1", "w2", "w1s", "gradient", "start", "cores", "scaling", "bands", "agreement")
+ROWS = (
+    "w1",
+    "w2",
+    "w1s",
+    "gradient",
+    "simulation",
+    "start",
+    "cores",
+    "scaling",
+    "bands",
+    "agreement",
+)
 
 
 def seconds(lines):

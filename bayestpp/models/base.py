@@ -240,6 +240,10 @@ class Model(ABC):
 
     def empty_history(self) -> EventDataset:
         """One sequence at time 0, before any event."""
+        return self._empty_history
+
+    @cached_property
+    def _empty_history(self) -> EventDataset:
         roles = self.token_roles.resolve(self.num_types, self.type_names)
         clock = self.clock or Clock()
         return EventDataset.from_arrays(

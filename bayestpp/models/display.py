@@ -21,7 +21,7 @@ def describe(model: "Model") -> str:
     settings = []
     for f in fields(model):
         value = getattr(model, f.name)
-        plain = value is None or value is False or isinstance(value, tuple) and not value
+        plain = value is None or value is False or (isinstance(value, tuple) and not value)
         if isinstance(value, TokenRoles):
             plain = value == TokenRoles()
         if (

@@ -1,6 +1,7 @@
 """The next-event law of a constant rate plus exponentially decaying excitation."""
 
 from functools import cached_property
+from math import exp, inf
 
 import numpy as np
 import torch
@@ -8,9 +9,12 @@ from torch import Tensor
 
 from bayestpp import limits
 from bayestpp.process.law import Law
-from bayestpp.process.numerics import times_wait
+from bayestpp.process.numerics import constant, times_wait
 from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.scans import clusters
 from bayestpp.scans.branching import simulate_exponential
+
+_SERIES_MASS = 60.0  # past this, quadrature is the quicker
 
 
 class DecayLaw(Law):
@@ -62,10 +66,66 @@ class DecayLaw(Law):
     def total(self, wait: Tensor) -> Tensor:
         return self._merged.cumulative(wait)[..., 0]
 
+    def invert(self, level: Tensor) -> Tensor:
+        merged = self._merged
+        if merged.mass.requires_grad or merged.mass.any() or not merged.mu.all():
+            return super().invert(level)
+        return times_wait(1 / merged.mu, level)
+
+    def mark_cdf(self, wait: Tensor) -> Tensor:
+        if self.mu.shape[-1] == 1 or not self._terms:
+            return super().mark_cdf(wait)
+        plain, decayed = self._survival_integrals(wait)
+        chances = times_wait(self.mu[:, :, None], plain[..., None])
+        return chances + self.mass[:, :, None, :, 0] * (self.beta * decayed)[..., None]
+
+    def mean(self) -> Tensor:
+        if not self._terms:
+            return super().mean()
+        return self._survival_integrals(constant(inf))[0][..., 0]
+
+    @cached_property
+    def _terms(self) -> int:
+        """How many terms sum the series to rounding; 0 where it does not apply or would be slow."""
+        if self.beta.shape[1:] != (1, 1) or not self.mass.numel():
+            return 0
+        most = float(self._merged.mass.detach().max())
+        if not most < _SERIES_MASS:
+            return 0
+        terms, last = 2, most**2 / 2
+        while terms < most or last > 1e-15 * exp(most):
+            terms, last = terms + 1, last * most / (terms + 1)
+        return terms
+
+    def _survival_integrals(self, wait: Tensor) -> tuple[Tensor, Tensor]:
+        """The integrals up to `wait` of survival, and of survival times exp(-beta w), (S, K, Q).
+
+        With one decay and total mass M, survival is a Poisson mixture of exponentials: the sum
+        over k of exp(-M) M^k / k! exp(-(mu + k beta) w).
+        """
+        mu, mass, endless = self._merged.mu, self._merged.mass[..., 0], bool(wait.isinf().all())
+
+        def integral(rate: Tensor) -> Tensor:
+            if endless:
+                return rate.reciprocal().expand(-1, -1, wait.shape[-1])
+            return -torch.expm1(-times_wait(rate, wait)) / rate
+
+        plain = decayed = mu.new_zeros(())
+        for k in range(self._terms, 0, -1):  # Horner's rule
+            term = integral(mu + k * self.beta)
+            plain = torch.addcmul(term, mass, plain, value=1 / (k + 1))
+            decayed = torch.addcmul(term, mass, decayed, value=1 / k)
+        first = torch.where(mu > 0, integral(torch.where(mu > 0, mu, 1.0)), wait)
+        none = torch.exp(-mass)
+        return times_wait(none, first) + none * mass * plain, none * decayed
+
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         tensors = (self.mu, self.alpha, self.beta.expand_as(self.alpha), self.mass)
+        arrays = [x.contiguous().numpy(force=True) for x in tensors]
+        if self.shape == (1, 1) and (path := _long_path(plan, rng, *arrays)):
+            return path
         lengths, waits, types = simulate_exponential(
-            *(x.contiguous().numpy(force=True) for x in tensors),
+            *arrays,
             plan.at_risk,
             plan.horizon,
             plan.most,
@@ -76,6 +136,20 @@ class DecayLaw(Law):
         )
         check_room(len(waits))
         return Paths(lengths, waits, types)
+
+
+def _long_path(plan: Plan, rng: np.random.Generator, *arrays: np.ndarray) -> Paths | None:
+    """The one path of `DecayLaw.simulate` by generations, if that is possible and faster."""
+    mu, alpha, beta, mass = (x[0] for x in arrays)
+    alpha, horizon = alpha * plan.at_risk.T, plan.horizon[0]
+    if plan.terminating or plan.absorbing.any() or horizon == np.inf:
+        return None
+    size = clusters.expected_events(mu[0], alpha, horizon)
+    if not clusters.LONG_PATH * len(mu[0]) < size + mass.sum() < plan.most:
+        return None
+    check_room(int(size))
+    waits, types = clusters.simulate_clusters(mu[0], alpha, beta, mass[0], horizon, rng)
+    return Paths(np.array([[min(len(waits), plan.most)]]), waits[: plan.most], types[: plan.most])
 
 
 def _sum_last(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from common import Clock, load, parse, per_call, report
 
+import itertools
 import json
 import resource
 import warnings
@@ -11,7 +12,6 @@ import pyro.distributions as dist
 import torch
 
 import bayestpp as tpp
-import itertools
 
 PARAMETERS = ("mu", "alpha", "beta")
 
@@ -54,6 +54,16 @@ def gradient(args):
     print(json.dumps({"us_per_grad": {"bayestpp": 1e6 * seconds}}))
 
 
+def simulation(args):
+    z = np.load(args.npz)
+    process = tpp.Hawkes().at(mu=z["true_mu"], alpha=z["true_A"], beta=z["true_beta"])
+
+    def simulate():
+        return process.sample(until=float(z["T"]), seed=args.seed)
+
+    print(json.dumps({"events_per_s": len(simulate().times) / per_call(simulate)}))
+
+
 def bands(args):
     """A CDF with bands for 10,000 short sequences, 1,000 draws and 10 waits."""
     t, m, T, _ = load(args.npz)
@@ -73,4 +83,5 @@ def bands(args):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", tpp.ConvergenceWarning)  # R-hat and ESS are reported
     args = parse(task="fits", cores=1, repeats=1)
-    {"fits": fits, "gradient": gradient, "bands": bands}[args.task](args)
+    tasks = (fits, gradient, simulation, bands)
+    {task.__name__: task for task in tasks}[args.task](args)

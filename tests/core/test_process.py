@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
+from scipy.stats import kstest
 
 import bayestpp as tpp
 from tests.contract.case import direct_likelihood
@@ -103,16 +104,18 @@ def test_query_shapes():
 
 
 @pytest.mark.parametrize("decay", ["shared", "pair"])
-def test_long_paths_have_unit_exponential_rescaled_gaps(decay):
-    from scipy.stats import kstest
-
+@pytest.mark.parametrize("stop", [{"num_steps": 40_000}, {"until": 2e4}], ids=["steps", "until"])
+def test_long_paths_have_unit_exponential_rescaled_gaps(decay, stop):
     alpha = [[0.5, 12.0], [0.01, 0.2]]  # one link is strong enough to need the large-litter path
     beta = 2.0 if decay == "shared" else [[1.0, 9.0], [0.3, 4.0]]
     process = tpp.Hawkes(decay=decay).at(mu=[0.3, 0.1], alpha=alpha, beta=beta)
-    path = process.sample(num_steps=40_000, seed=0)
+    path = process.sample(E([0.0] * 3000, [0, 1] * 1500), seed=0, **stop).window(start=0)
     rescaled = process.cumulative_intensity(path.times, path)[0].numpy()
     for d in (0, 1):
-        assert kstest(np.diff(rescaled[path.types == d, d]), "expon").pvalue > 1e-3
+        assert (
+            kstest(np.diff(rescaled[(path.times > 0) & (path.types == d), d]), "expon").pvalue
+            > 1e-3
+        )
 
 
 def test_a_nearly_critical_path_is_whole_and_an_explosion_is_reported():
