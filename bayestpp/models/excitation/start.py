@@ -5,7 +5,7 @@ inhibition nearly cancel in it, so a first-order search takes thousands of steps
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -23,10 +23,29 @@ from bayestpp.scans.decayed import decayed_counts
 from bayestpp.scans.quadrature import gauss
 
 NODES = 4  # for each interval between events
-_MOST_VALUES = 5e7  # of the features; past it, the first-order search does without
+MOST_VALUES = 5e7  # of the features; past it, the first-order search does without
 _LEAST_EVENTS = 300
 _SPEEDS = np.array([0.003, 0.02, 0.06, 0.15, 0.4, 1.0, 3.0, 10.0])  # decays per mean gap
 _STEPS = 30
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The cuts `between` events, with unitless `width`s, and the scored `events` and `types`."""
+
+    between: Cuts
+    width: np.ndarray
+    at_risk: np.ndarray
+    events: Cuts
+    types: np.ndarray
+
+    @classmethod
+    def of(cls, windows: Windows, scale: float) -> "Nodes":
+        intervals, (nodes, weights) = windows.intervals, gauss(NODES)
+        cuts = intervals.cuts[np.repeat(np.arange(len(intervals)), NODES)]
+        cuts = replace(cuts, time=cuts.time + np.outer(intervals.length, nodes).ravel())
+        width, types = np.outer(intervals.length, weights).ravel(), windows.types[windows.scored]
+        return cls(cuts, width / scale, windows.at_risk(cuts), scored_cuts(windows), types)
 
 
 class Regression:
@@ -38,15 +57,11 @@ class Regression:
     def __init__(
         self, link: Link, windows: Windows, features: Callable[[Cuts], np.ndarray], precision: float
     ) -> None:
-        intervals, (nodes, weights) = windows.intervals, gauss(NODES)
-        cuts = intervals.cuts[np.repeat(np.arange(len(intervals)), NODES)]
-        cuts = replace(cuts, time=cuts.time + np.outer(intervals.length, nodes).ravel())
-        self.link, self.precision = link, precision
-        self.width = np.outer(intervals.length, weights).ravel() / link.scale
-        self.at_risk, self.types = windows.at_risk(cuts), windows.types[windows.scored]
+        nodes, self.link, self.precision = Nodes.of(windows, link.scale), link, precision
+        self.width, self.at_risk, self.types = nodes.width, nodes.at_risk, nodes.types
         self.between, self.at_events = (
             np.vstack([np.ones(len(x)), link.scale * features(x).T]).copy()
-            for x in (cuts, scored_cuts(windows))
+            for x in (nodes.between, nodes.events)
         )
 
     def fit(self, d: int, columns: Any = None) -> tuple[float, float, np.ndarray]:
@@ -54,7 +69,7 @@ class Regression:
         used = slice(None) if columns is None else np.append(0, columns + 1)
         events, width = self.at_events[used][:, self.types == d].T, self.width * self.at_risk[:, d]
         point, value = _newton(self.link, events, self.between[used].T, width, self.precision)
-        return value, float(_terms(self.link, point[:1])[0][0]) / self.link.scale, point[1:]
+        return value, float(link_terms(self.link, point[:1])[0][0]) / self.link.scale, point[1:]
 
 
 def newton_start(link: Link, excitation: Excitation, windows: Windows) -> dict[str, Any] | None:
@@ -65,7 +80,7 @@ def newton_start(link: Link, excitation: Excitation, windows: Windows) -> dict[s
     D, sites = windows.D, excitation.model.parameter_sites
     if link.name == "relu" or windows.scored.sum() < _LEAST_EVENTS or "alpha" not in sites:
         return None
-    prior, room = sites["alpha"].prior, _MOST_VALUES / (NODES * len(windows.intervals) * D)
+    prior, room = sites["alpha"].prior, MOST_VALUES / (NODES * len(windows.intervals) * D)
     precision = float(prior.scale.max()) ** -2 if isinstance(prior, Normal) else 0.01
     if isinstance(excitation, Piecewise) and sites["alpha"].shape[-1] <= room:
         regression = Regression(link, windows, partial(excitation.features, windows), precision)
@@ -104,7 +119,7 @@ def _best_decays(
     return np.array([fit[1] for fit in best]), np.array([fit[2] for fit in best]), speeds
 
 
-def _terms(link: Link, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def link_terms(link: Link, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The link and its first two derivatives."""
     x = x.clip(-300.0, 300.0 if link.name == "exp" else None)
     if link.name == "exp":
@@ -122,7 +137,7 @@ def _newton(
     ridge[0], point[0] = 0.02, float(link.argument(rate))
 
     def evaluate(point: np.ndarray) -> tuple[float, tuple[np.ndarray, ...]]:
-        at, on = _terms(link, events @ point), _terms(link, between @ point)
+        at, on = link_terms(link, events @ point), link_terms(link, between @ point)
         return np.log(at[0]).sum() - width @ on[0] - ridge @ point**2 / 2, (*at, *on[1:])
 
     value, terms = evaluate(point)
