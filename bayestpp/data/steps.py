@@ -235,7 +235,7 @@ def as_label(label: Any) -> int | str | None:
     label = label.item() if hasattr(label, "item") else label
     if isinstance(label, Real) and float(label).is_integer():
         return None if label == -1 else int(float(label))
-    return None if pd.isna(label) else str(label)
+    return None if pd.isna(label) or str(label).strip() in ("", "-1") else str(label)
 
 
 def _plain(names: Sequence[str]) -> bool:
@@ -252,7 +252,8 @@ def _stack(scores: Any) -> tuple[np.ndarray, np.ndarray]:
     arrays = []
     for b, sequence in enumerate(scores if isinstance(scores, Iterable) else [scores]):
         try:
-            array = np.asarray(sequence)
+            masked = isinstance(sequence, np.ma.MaskedArray)
+            array = np.asarray(sequence.tolist() if masked else sequence)
             if array.dtype.kind not in "iuf":
                 array = np.where(pd.isna(array), np.nan, array.astype(object)).astype(float)
         except (TypeError, ValueError) as error:

@@ -89,3 +89,32 @@ def test_the_published_trials(reference_data):
     )
     assert [drug.labels.tolist().count(x) for x in (1, 0, None)] == [49, 80, 43]
     assert len(drug.times) == 172 * 5 - 80
+
+
+def test_masked_scores_are_missing():
+    scores = np.ma.array([[1, 2, 3], [4, 5, 6]], mask=[[0, 1, 0], [0, 0, 1]])
+    assert lists(tpp.StepData(scores)) == [[1, -1, 3], [4, 5, -1]]
+
+
+def test_an_unknown_label_among_text(tmp_path):
+    assert tpp.StepData([[1]] * 3, np.array(["well", -1, ""])).labels.tolist() == [
+        "well",
+        None,
+        None,
+    ]
+    data = read(tmp_path, LONG + "b,2,0,0,-1\nc,0,1,1,-1")
+    assert data.labels.tolist() == ["well", None, "ill"]
+
+
+def test_steps_before_the_first_row_are_missed_only_if_asked():
+    visits = {"id": [1, 1], "week": [1, 2], "phq": [9, 4]}
+    columns = {"sequence": "id", "step": "week", "scores": "phq"}
+    with pytest.raises(ValueError, match=r"starts at 1.*first_step=1"):
+        tpp.read_scores(visits, **columns)
+    assert lists(tpp.read_scores(visits, **columns, first_step=1)) == [[9, 4]]
+    assert lists(tpp.read_scores(visits, **columns, first_step=0)) == [[-1, 9, 4]]
+
+
+def test_nested_columns_are_explained():
+    with pytest.raises(ValueError, match="wide table of several items"):
+        tpp.read_scores({"a": [1], "b": [2]}, scores=[["a", "b"], None])

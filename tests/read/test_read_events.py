@@ -124,7 +124,7 @@ def test_roles_by_name_and_by_code():
         ("Title\n\ntime,x\n1,a\n\n,b\n", {}, r"events.csv, row 6, column 'time'.*missing"),
         ("time,x\n1,a\n \nNA,b\n", {}, "row 4.*missing"),
         ("time\n1\ninf\n", {}, "row 3.*infinite"),
-        ("time\n1\n2\nTotal\n", {}, "row 4.*'Total' is not a number"),
+        ("time\n1\n2\nTotal\n", {}, "row 4.*'Total' looks like a summary row"),
         ("time\n1\n0x10\n", {}, "row 3.*is not a number"),
         ("time,x\n1,a\n2,5,b\n", {}, "row 3.*3 cells"),
         ('time,x\n1,"a\n2,b\n3,c\n', {}, "row 2.*quot"),

@@ -12,6 +12,7 @@ from bayestpp.data.read.column import MISSING
 from bayestpp.data.read.marks import read_types, roles_by_code
 from bayestpp.data.read.order import sort_rows
 from bayestpp.data.read.sequences import Sequences
+from bayestpp.data.read.summaries import refuse_summary_row
 from bayestpp.data.read.table import read_table
 from bayestpp.data.read.window import read_window
 from bayestpp.data.roles import TokenRoles, TypeList
@@ -108,9 +109,11 @@ def read_events(
     }
     columns = [name for name in (time, mark, sequence, magnitude) if name is not None]
     table = read_table(source, columns, sheet=sheet, **written)
+    refuse_summary_row(table, [mark, sequence], type_names)
     if subjects is not None:
         subjects = read_table(subjects, [sequence], sheet=subjects_sheet, **written)
         subjects.name = subjects.name.replace("The table", "The subjects table")
+        refuse_summary_row(subjects, [sequence])
     if not len(table) and not subjects:
         raise DataError(f"{table.name} has no events, so there is nothing to score.")
 

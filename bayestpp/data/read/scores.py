@@ -1,19 +1,20 @@
 """A long or wide table of scores, as `StepData`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from bayestpp import limits
 from bayestpp.data.read.column import Column
 from bayestpp.data.read.sequences import Sequences
+from bayestpp.data.read.summaries import PROBLEM, is_summary, refuse_summary_row
 from bayestpp.data.read.table import Table, read_table
 from bayestpp.data.steps import StepData, packed_fields
 from bayestpp.errors import DataError
-
-_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median")
 
 
 def read_scores(
@@ -24,7 +25,7 @@ def read_scores(
     step: Any = None,
     item: Any = None,
     label: Any = None,
-    first_step: int = 0,
+    first_step: int | None = None,
     last_step: int | str | None = None,
     num_symbols: int | None = None,
     **written: Any,
@@ -48,7 +49,7 @@ def read_scores(
     label
         The column of outcomes, which is empty where the outcome is unknown.
     first_step
-        The number in `step` that becomes step 0.
+        The number in `step` that becomes step 0. It must be given unless the earliest is 0.
     last_step
         The number in `step` at which labels hold. Sequences whose rows stop sooner are missing
         from then on. By default a labelled sequence runs to the table's last step, so that
@@ -67,10 +68,13 @@ def read_scores(
     [array([14, -1,  6]), array([11])]
     """
     lists = scores if isinstance(scores, Mapping) else {"0": scores}
-    lists = {k: [x] if np.ndim(x) == 0 else list(x) for k, x in lists.items()}
+    lists = {k: list(x) if is_list_like(x) else [x] for k, x in lists.items()}
     columns = [name for names in lists.values() for name in names if name is not None]
-    if not columns:
-        raise DataError("scores must name at least one column.")
+    if not columns or any(isinstance(name, list) for name in columns):
+        raise DataError(
+            "scores must name a column, or list some. For a wide table of several items, write "
+            '{"sleep": ["sleep0", "sleep1"], "mood": ["mood0", "mood1"]}.'
+        )
     if step is None and (item is not None or last_step is not None or first_step):
         raise DataError("item, first_step and last_step are for long tables; give step= too.")
     if step is not None and (sequence is None or isinstance(scores, Mapping)):
@@ -79,15 +83,13 @@ def read_scores(
     table = read_table(source, [*columns, *others], **written)
     if not len(table):
         raise DataError(f"{table.name} has no rows of scores.")
+    if step is None:
+        refuse_summary_row(table)
     people = Sequences(table, sequence, None)
     if sequence is None:
         people.of_row = people.ids = np.arange(len(table))
     else:
-        ids = pd.Series(people.ids).astype(str).str.casefold().str.rstrip(":")
-        table[sequence].refuse(
-            ids.isin(_SUMMARIES).to_numpy()[people.of_row],
-            "looks like a summary row, not a person. Remove the row, or rename the sequence.",
-        )
+        table[sequence].refuse(np.array([*map(is_summary, people.ids)])[people.of_row], PROBLEM)
     labels = None if label is None else _labels(people, table[label])
     if step is None:
         cells, lengths = _wide(table, people, lists, sequence)
@@ -101,6 +103,8 @@ def read_scores(
 
 def _labels(people: Sequences, column: Column) -> np.ndarray:
     """Each sequence's label, which may be written on any of its rows."""
+    spelling = replace(column.spelling, missing=(*column.spelling.missing, "-1"))
+    column = Column(column.values, column.name, column.table, spelling)
     known = column.trimmed.is_valid().to_numpy()
     if column.is_numeric():
         values = column.numbers(allow_missing=True)
@@ -145,10 +149,18 @@ def _wide(
 
 
 def _steps(
-    column: Column, people: Sequences, labels: np.ndarray | None, first: int, last: Any
+    column: Column, people: Sequences, labels: np.ndarray | None, first: Any, last: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's step from 0, and each sequence's length."""
-    steps = column.numbers() - float(first)
+    steps = column.numbers().astype(float)
+    if first is None and (earliest := steps.min()) > 0 and earliest.is_integer():
+        raise DataError(
+            f"{column.table}: {column.name!r} starts at {earliest:.0f}, not 0. Give "
+            f"first_step={earliest:.0f} if that is the first step, or else the number that is, "
+            "such as first_step=0; steps before the first row then count as missed."
+        )
+    first = first or 0
+    steps -= first
     column.refuse(
         steps % 1 > 0, "is not a whole step. Round it, or use MarkovModulated for irregular visits."
     )
