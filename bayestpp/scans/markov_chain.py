@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from bayestpp import limits
 from bayestpp.scans.bridge import call, differentiable, fused
 from bayestpp.scans.jit import jit
 from bayestpp.scans.markov import Spans, Sweep, forward_backward
-from bayestpp.scans.markov_expm import exponentials, pull_back
+from bayestpp.scans.markov_expm import SAFE_DECAY, exponentials, pull_back
 from bayestpp.scans.markov_merge import Merged, merge
 from bayestpp.scans.markov_paths import viterbi
 
@@ -109,6 +110,10 @@ class Chain:
     ) -> Sweep:
         """`forward_backward`, with gradients in `dynamics` and `table` as its last two fields."""
         seen, arrays = self.patterns, (initial, *self._moves(dynamics), self._log_emit(table))
+        if finer := self._finer(dynamics, arrays[1]):
+            chain, row = finer
+            spans = Spans(row[spans.begin], row[spans.end], spans.fresh)
+            return chain.sweep(spans, seeds, initial, dynamics, table)
         out = merged and merged.sweep(seeds, *arrays)
         out = out or forward_backward(self.move, seen.of_row, spans, seeds, *arrays)
         if seeds is None:
@@ -146,8 +151,11 @@ class Chain:
 
     def decode(self, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray) -> np.ndarray:
         """Each row's state on the most likely path, (R,)."""
+        moves = self._moves(dynamics)[0]
+        if finer := self._finer(dynamics, moves):
+            return finer[0].decode(initial, dynamics, table)[finer[1][1:] - 1]
         with np.errstate(divide="ignore"):
-            logs = np.log(initial), np.log(self._moves(dynamics)[0])
+            logs = np.log(initial), np.log(moves)
         log_emit = self._log_emit(table.clip(_IMPOSSIBLE))
         return viterbi(self.move, self.patterns.of_row, self.offsets, *logs, log_emit)
 
@@ -155,6 +163,33 @@ class Chain:
         if self.which is None or self.waits is None:
             return np.array([np.eye(len(dynamics)), dynamics]), np.zeros(2)
         return exponentials(dynamics, self.which, self.waits)
+
+    def _finer(self, dynamics: np.ndarray, moves: np.ndarray) -> "tuple[Chain, np.ndarray] | None":
+        """This chain with long waits cut into pieces, and where each row now begins; or None.
+
+        If some moves are impossible, a state that a long wait all but empties is never refilled,
+        and one matrix has too little range to keep it for the later rows that may demand it.
+        """
+        S = dynamics.shape[-1]
+        if self.which is None or self.waits is None or (dynamics[:1] > 0).sum() >= S * (S - 1):
+            return None
+        decay = -np.einsum("gss->gs", dynamics).min(1)[self.which] * self.waits / SAFE_DECAY
+        lost = (np.einsum("mss->ms", moves).min(1) < 1e-100) & np.isfinite(decay)
+        if not (pieces := np.where(lost, np.ceil(decay), 1).clip(1)).max(initial=1) > 1:
+            return None
+        remedy = "Give every switching rate a positive value, however small."
+        limits.check(pieces[self.move].sum(), "MAX_STEPS", "pieces of long silences", remedy)
+        row = np.append(0, np.cumsum(pieces[self.move].astype(np.int64)))
+        seen = self.patterns
+        of_row = np.full(row[-1], len(seen.node), dtype=np.int32)  # all but last pieces see nothing
+        of_row[row[1:] - 1] = seen.of_row
+        return replace(
+            self,
+            offsets=row[self.offsets],
+            move=np.repeat(self.move, np.diff(row)),
+            patterns=seen._replace(node=np.append(seen.node, 0), of_row=of_row),
+            waits=self.waits / pieces,
+        ), row
 
     def _log_emit(self, table: np.ndarray) -> np.ndarray:
         return _add_up(*self.patterns[:3], np.concatenate([table, self.constants]))

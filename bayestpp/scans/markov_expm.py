@@ -6,6 +6,8 @@ part takes one repeated square of exp(B). Nothing is subtracted, so small entrie
 precision, and repeated or complex eigenvalues need no care.
 """
 
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,6 +17,9 @@ from bayestpp.scans.jit import inline, jit
 
 _TERMS = 19  # 1 / 19! is below the rounding of a float
 _DIGITS = 1024
+
+SAFE_DECAY = 200.0
+"""Up to this exit rate times wait, no state's chance of staying is lost to underflow."""
 
 
 def exponentials(rates: np.ndarray, which: np.ndarray, waits: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -38,8 +43,10 @@ def propagate(vector: Tensor, rates: Tensor, wait: Tensor) -> tuple[Tensor, Tens
     The arguments are (..., n), (..., n, n) and finite (..., Q); the results (..., Q, n), (..., Q).
     """
     n, Q = vector.shape[-1], wait.shape[-1]
-    batch = torch.broadcast_shapes(vector.shape[:-1], rates.shape[:-2], wait.shape[:-1])
-    which = np.repeat(np.arange(batch.numel()), Q)
+    if (vector == 0).any():
+        rates = _without_unreachable(vector, rates, wait)
+    batch = np.broadcast_shapes(vector.shape[:-1], rates.shape[:-2], wait.shape[:-1])
+    which = np.repeat(np.arange(prod(batch)), Q)
 
     def forward(rates: np.ndarray, waits: np.ndarray) -> list[np.ndarray]:
         matrices, scales = exponentials(rates, which, waits)
@@ -57,6 +64,22 @@ def propagate(vector: Tensor, rates: Tensor, wait: Tensor) -> tuple[Tensor, Tens
     moved = moved + 1e-300 * vector[..., None, :]
     mass = moved.sum(-1)
     return moved / mass[..., None], mass.log() + packed[..., -1].detach()
+
+
+def reachable(states: Tensor, rates: Tensor) -> Tensor:
+    """The `states` (..., n), and those that `rates` (..., n, n) lead to from them."""
+    for _ in range(states.shape[-1] - 1):
+        states = states | (states[..., None] & (rates > 0)).any(-2)
+    return states
+
+
+def _without_unreachable(vector: Tensor, rates: Tensor, wait: Tensor) -> Tensor:
+    """Make states that cannot be reached decay fastest, lest a long wait leave only them."""
+    fastest = rates.detach().diagonal(0, -2, -1).amin(-1, keepdim=True)
+    if not (long := (-fastest * wait > SAFE_DECAY).any(-1, keepdim=True)).any():
+        return rates
+    idle = long & ~reachable(vector > 0, rates)
+    return torch.where(idle[..., None], fastest[..., None] * torch.eye(vector.shape[-1]), rates)
 
 
 @inline

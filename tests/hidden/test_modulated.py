@@ -101,3 +101,26 @@ def test_nuts_recovers_ordered_states():
     aligned = posterior.model.align(flipped)
     assert_allclose(aligned["switching"][0], ordered["switching"])
     assert_allclose(aligned["initial"][0], [0.8, 0.2])
+
+
+def test_a_state_that_cannot_be_refilled_outlasts_a_long_silence():
+    """With no switching the process is a mixture of two Poisson processes."""
+    rates = torch.tensor([[1.0], [4.0]], dtype=torch.float64, requires_grad=True)
+    process = tpp.MarkovModulated().at(rates=rates, switching=np.zeros((2, 2)), initial=[0.5, 0.5])
+    burst = np.append(0, 1000 + np.arange(3000) / 1000)
+    data = [tpp.MVEventData([0.0, 1.0]), tpp.MVEventData(burst)]
+    value = process.likelihood(data)
+    expected = [np.log(np.exp(-1) + 4 * np.exp(-4)), 3000 * np.log(4) - 4 * burst[-1]]
+    assert_allclose(value.detach(), np.log(0.5) + np.array(expected))
+    assert_allclose(torch.autograd.grad(value[1], rates)[0], [[0], [750 - burst[-1]]], atol=1e-6)
+    assert_allclose(process.state_probs(data).detach()[1], [0, 1], atol=1e-12)
+    assert (process.most_likely_path(data)[1][1] == 1).all()
+
+
+def test_a_long_silence_after_a_change_point():
+    process = tpp.MarkovModulated().at(
+        rates=[[0.1], [4.0]], switching=[[0, 0.01], [0, 0]], initial=[0, 1]
+    )
+    assert_allclose(process.likelihood(tpp.MVEventData([0.0, 1000.0])), [np.log(4) - 4000])
+    survival = process.survival_time([2.0, 1001.0], tpp.MVEventData([0.0, 1.0]))
+    assert_allclose(survival, [[-4, -4000]])

@@ -20,9 +20,11 @@ from bayestpp.errors import ModelError
 from bayestpp.models.hidden import transitions
 from bayestpp.models.hidden.emissions import EMISSIONS, Categorical, starting_level
 from bayestpp.models.hidden.gate import Gate
-from bayestpp.models.hidden.states import HiddenStates, Track, flat_simplex
+from bayestpp.models.hidden.starts import place_states, sticky_starts
+from bayestpp.models.hidden.states import HiddenStates, flat_simplex
 from bayestpp.models.hidden.step_law import StepLaw
 from bayestpp.models.hidden.step_process import StepProcess
+from bayestpp.models.hidden.track import Track
 from bayestpp.models.priors import number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
@@ -287,19 +289,12 @@ class GatedHMM(HiddenStates):
 
     def starts(self, windows: Windows, rng: np.random.Generator) -> list[dict[str, Tensor]]:
         """Sticky states at spread scores, with each label where its sequences' last scores lie."""
-        data, S = cast(StepData, windows.data), self.num_states
-        counts = np.bincount(data.types, minlength=data.D).reshape(data.num_items, -1) + 0.5
-        allowed, ladder = np.array(self.mask or np.ones((S, S))), self._ladder(windows)
-        attendance = (windows.num_scored.sum() + 1) / (data.lengths.sum() + 2)
-        starts = []
-        for spread, noise, stay in ((0.6, 0.0, 2), (1.2, 0.0, 4), (1.0, 0.5, 1), (1.0, 1.0, 8)):
-            moves = allowed * (1 + stay * S * np.eye(S))
-            values = self.emitter.start(counts, spread * ladder + noise * rng.normal(size=S)) | {
-                "initial": np.full(S, 1 / S),
-                "transition": moves / moves.sum(1, keepdims=True),
-                "attendance": attendance,
-            }
-            starts.append(self.latent({k: x for k, x in values.items() if k in self.all_sites}))
+        data = cast(StepData, windows.data)
+        ladder = place_states(data, self.label_index(windows), self.membership)
+        starts = [
+            self.latent({k: x for k, x in values.items() if k in self.all_sites})
+            for values in sticky_starts(windows, self.emitter, ladder, self.mask, rng)
+        ]
         if self.mask is not None or len(self.labels) == 1:
             fixed = {k: x for k, x in self.at_start(starts[0]).items() if k in self.parameter_sites}
             self.check_paths(windows, fixed)
@@ -310,18 +305,6 @@ class GatedHMM(HiddenStates):
         lacking = {k: x for k, x in self.all_sites.items() if x.derive is None and k not in start}
         latent = {**start, **{name: site.prior.mean for name, site in lacking.items()}}
         return self.complete({name: x[None] for name, x in latent.items()})
-
-    def _ladder(self, windows: Windows) -> np.ndarray:
-        """Each state's place from -1 to 1, by the mean last score of its label's sequences."""
-        data, index = cast(StepData, windows.data), self.label_index(windows)
-        last = data.times == data.times[data.offsets[data.sequence_index + 1] - 1]
-        label, count = index[data.sequence_index[last]] + 1, len(self.labels) + 1
-        prior = data.symbols[last].mean() if last.any() else 0.0
-        means = (np.bincount(label, data.symbols[last], count) + prior) / (
-            np.bincount(label, minlength=count) + 1
-        )
-        places = (means[1:] @ self.membership).argsort(kind="stable").argsort()
-        return np.linspace(-1, 1, self.num_states)[places]
 
 
 def _shape(value: Any, rank: int) -> tuple[int, ...]:

@@ -14,7 +14,8 @@ from bayestpp.errors import ModelError
 from bayestpp.models.hidden.gate import number_visits
 from bayestpp.models.hidden.modulated_law import ModulatedLaw, Passage, generator
 from bayestpp.models.hidden.process import HiddenProcess
-from bayestpp.models.hidden.states import HiddenStates, Track, flat_simplex
+from bayestpp.models.hidden.states import HiddenStates, flat_simplex
+from bayestpp.models.hidden.track import Track
 from bayestpp.models.priors import around, number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
@@ -108,7 +109,7 @@ class MarkovModulated(HiddenStates):
 
     def lay_out(self, windows: Windows) -> Track:
         """A row for each interval, those of the history before the window included."""
-        anchor, first = _chain_start(windows)
+        anchor, first = windows.beginning.time, windows.beginning.upto
         own, early = windows.intervals, windows.intervals_from(anchor, first)
         start, opening = windows.start[early.cuts.sequence], windows.first[early.cuts.sequence]
         early = replace(
@@ -191,15 +192,6 @@ class MarkovModulated(HiddenStates):
             )
             for shape, speed in shapes
         ]
-
-
-def _chain_start(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    """When `initial` holds, and the first event that updates it, (B,) each."""
-    data, firsts = windows.data, windows.offsets[:-1]
-    earliest = np.where(np.diff(windows.offsets) > 0, np.append(windows.times, 0)[firsts], np.nan)
-    anchor = np.fmin.reduce([windows.origin, data.T_entry, data.T_start, earliest])
-    after = windows.locate(np.arange(len(windows)), anchor, inclusive=True)
-    return anchor, np.where(anchor == windows.origin, firsts, after)
 
 
 def _inner_events(windows: Windows) -> np.ndarray:

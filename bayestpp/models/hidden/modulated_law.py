@@ -12,7 +12,7 @@ from bayestpp import limits
 from bayestpp.process import numerics
 from bayestpp.process.law import Law
 from bayestpp.process.paths import Paths, Plan, check_room
-from bayestpp.scans.markov_expm import propagate
+from bayestpp.scans.markov_expm import propagate, reachable
 from bayestpp.scans.markov_paths import simulate_modulated
 
 _SMALL = 1e-3  # below this, the chance of an event is found directly rather than as 1 - survival
@@ -100,10 +100,8 @@ class ModulatedLaw(Law):
 
     @cached_property
     def _fate(self) -> _Fate:
-        links, live, reached = (self.switching > 0).double(), self.exits > 0, self.state > 0
-        for _ in range(live.shape[-1] - 1):
-            live = live | (live.double() @ links.mT > 0)
-            reached = reached | (reached.double() @ links > 0)
+        links = self.switching[:, None]
+        live, reached = reachable(self.exits > 0, links.mT), reachable(self.state > 0, links)
         eye = torch.eye(live.shape[-1], dtype=torch.float64)
         stay = torch.linalg.inv_ex(torch.where(live[..., None], -self.generator, eye)).inverse
         spent = (self.state[..., None] * stay).sum(-2)

@@ -9,7 +9,8 @@ from torch import Tensor
 from bayestpp import limits
 from bayestpp.data.events import EventDataset
 from bayestpp.data.steps import as_labels
-from bayestpp.models.hidden.states import HiddenStates, Track
+from bayestpp.models.hidden.states import HiddenStates
+from bayestpp.models.hidden.track import Track
 from bayestpp.process.draws import Draws, blocks
 from bayestpp.process.process import Process
 from bayestpp.process.sample import MAX_EVENTS

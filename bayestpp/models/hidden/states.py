@@ -20,10 +20,11 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models.base import Model
 from bayestpp.models.hidden.gate import Gate
+from bayestpp.models.hidden.track import Track
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
-from bayestpp.scans.markov_chain import HISTORY, Chain, Likelihood, patterns_of
+from bayestpp.scans.markov_chain import HISTORY, Chain, Likelihood
 
 STATE_DIMS = ("state", "from_state", "to_state")
 UNKNOWN = -1
@@ -35,67 +36,6 @@ def flat_simplex(dims: Mapping[str, Any]) -> Site:
     if site.shape[-1] == 1:
         return replace(site, derive=lambda _: torch.ones(site.shape, dtype=torch.float64))
     return replace(site, prior=dist.Dirichlet(torch.ones(site.shape[-1], dtype=torch.float64)))
-
-
-@dataclass(frozen=True, eq=False)
-class Track:
-    """The R rows along which a family's chain runs through some data.
-
-    Attributes
-    ----------
-    offsets, move, which, waits
-        As in `Chain`.
-    factors, codes
-        What the rows saw, as `patterns_of` takes it, and how many codes the table has.
-    time, upto
-        When each row ends, and the packed index just past the events seen by then.
-    interval
-        The interval of the windows that each row belongs to, or `HISTORY`.
-    inner
-        The rows at which a closed gate applies.
-    anchor
-        Each sequence's time before its first row, (B,).
-    context
-        Whatever else the family needs to build its table and dynamics.
-    """
-
-    offsets: np.ndarray
-    move: np.ndarray
-    factors: tuple[tuple[np.ndarray, np.ndarray], ...]
-    codes: int
-    time: np.ndarray
-    upto: np.ndarray
-    interval: np.ndarray
-    inner: np.ndarray
-    anchor: np.ndarray
-    context: Any = None
-    which: np.ndarray | None = None
-    waits: np.ndarray | None = None
-
-    @cached_property
-    def sequence(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.anchor)), np.diff(self.offsets))
-
-    def chain(self, allowed: np.ndarray, *masks: tuple[np.ndarray, np.ndarray]) -> Chain:
-        """The chain with states ruled out by `masks`: rows, and for each a row of `allowed`."""
-        ruled = ((rows, self.codes + index) for rows, index in masks)
-        patterns = patterns_of(len(self.move), *self.factors, *ruled)
-        constants = np.where(allowed, 0.0, -np.inf)
-        return Chain(self.offsets, self.move, patterns, constants, self.which, self.waits)
-
-    def shown_rows(self) -> list[np.ndarray]:
-        """Each sequence's rows, less those that are followed by one at the same time."""
-        last = (np.diff(self.time, append=np.nan) != 0) | (np.diff(self.sequence, append=-1) != 0)
-        rows = np.flatnonzero(last)
-        return np.split(rows, np.searchsorted(rows, self.offsets[1:-1]))
-
-    def rows_before(self, cuts: Cuts) -> np.ndarray:
-        """The index just past the rows that each cut has seen, (K,)."""
-        by_time = np.searchsorted(
-            self.sequence + 1j * self.time, cuts.sequence + 1j * cuts.time, "right"
-        )
-        by_event = np.searchsorted(self.upto + self.sequence, cuts.upto + cuts.sequence, "right")
-        return np.minimum(by_time, by_event)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -68,7 +68,7 @@ class StepLaw(Law):
     def walk(self, steps: Tensor) -> Walk:
         """Take a whole number of `steps`: one by one while attendance varies, then by doubling."""
         steps = steps.detach().clamp(0, FOREVER)
-        shape = torch.broadcast_shapes((*self.shape, 1), steps.shape)
+        shape = np.broadcast_shapes((*self.shape, 1), steps.shape)
         coming, S = self.coming[:, :, None].expand(*shape, -1), self.coming.shape[-1]
         walk = Walk(coming, coming.new_zeros(shape), coming.new_zeros(*shape, S + 1))
         last = self.attendance.shape[1] - 1
@@ -212,7 +212,7 @@ class StepMixture(Mixture):
 def first_step_at(law: Law, level: Tensor) -> Tensor:
     """The least whole wait at which `law.total` reaches `level`, or inf, (P, K, Q)."""
     level = level * (1 - 1e-12)  # so that a level which is met exactly counts as met
-    high = torch.zeros(torch.broadcast_shapes((*law.shape, 1), level.shape), dtype=torch.float64)
+    high = torch.zeros(np.broadcast_shapes((*law.shape, 1), level.shape), dtype=torch.float64)
     low, never = high - 1, torch.zeros_like(high, dtype=torch.bool)
     while (short := (law.total(high) < level) & ~never).any():
         if high.max() == 63:  # only now is it worth asking whether the level is ever reached
