@@ -17,10 +17,12 @@ import numpy as np
 from bayestpp.scans import lanes
 from bayestpp.scans.arithmetic import add_log, decay
 from bayestpp.scans.bridge import ArrayFunction
+from bayestpp.scans.exponential_wide import wide_shared_decay
 from bayestpp.scans.jit import inline, jit
 from bayestpp.scans.rows import NONE, Rows
 
 _CHUNK = 1024  # rows whose decays are computed together, and stay in the first-level cache
+_MOST_LANES = 32
 
 
 def exponential_scan(rows: Rows, *, shared: bool) -> ArrayFunction:
@@ -29,6 +31,8 @@ def exponential_scan(rows: Rows, *, shared: bool) -> ArrayFunction:
     arrays = (rows.gap, rows.target, rows.source, *spans, rows.risk_sets)
     if not shared:
         return partial(_pair_decays, *arrays)
+    if rows.risk_sets.shape[1] > _MOST_LANES:
+        return partial(wide_shared_decay, *arrays)
     return partial(_shared_decay, lanes.width_for(rows.risk_sets.shape[1]), *arrays)
 
 
