@@ -48,6 +48,9 @@ def forecast(
     at_step: Annotated[
         str | None, Option(metavar="STEP", help="The step or time of the outcome, or 'now'.")
     ] = None,
+    max_events: Annotated[
+        int, Option(min=1, metavar="N", help="Cut a simulated path here.")
+    ] = 100_000,
     prob: Prob = 0.9,
     seed: Seed = 0,
     out: Csv = None,
@@ -79,6 +82,7 @@ def forecast(
         min_magnitudes=min_magnitude or (),
         levels=quantile or (),
         outcome_at=outcome_at,
+        max_events=max_events,
         seed=seed,
     )
     output.warn_if_unconverged(posterior, fit)
@@ -87,7 +91,7 @@ def forecast(
     if as_json:
         output.show_json(prob=prob, time_unit=unit, forecasts=rows)
     else:
-        output.show_forecast(rows, unit, prob)
+        output.show_forecast(rows, unit, prob if len(posterior) > 1 else None)
 
 
 def simulate(

@@ -150,7 +150,7 @@ def _value(node: Any) -> Any:
         case ast.Dict(keys=keys, values=items):
             return {_value(key): _value(item) for key, item in zip(keys, items, strict=True)}
         case ast.Call(func=ast.Name(id=name), args=items, keywords=named):
-            return _part(name)(*map(_value, items), **{x.arg: _value(x.value) for x in named})
+            return _part(name)(*map(_value, items), **{str(x.arg): _value(x.value) for x in named})
     try:
         return ast.literal_eval(node)
     except ValueError as error:

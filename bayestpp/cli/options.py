@@ -25,7 +25,9 @@ def _fraction(value: float) -> float:
 
 _events, _scores, _file = _in("Event tables"), _in("Score tables"), _in("How the file is written")
 _fitting = _in("Fitting")
-Text, Texts, Whole = str | None, list[str] | None, int | None
+Text = str | None
+Texts = list[str] | None
+Whole = int | None
 
 Saved = Annotated[Path, Argument(metavar="FIT", help="A fit that `bayestpp fit --out` saved.")]
 Source = Annotated[Path, Argument(metavar="TABLE", help="CSV, TSV, Excel, Parquet or JSON Lines.")]

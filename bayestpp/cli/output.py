@@ -54,12 +54,14 @@ def show_table(table: "pd.DataFrame", title: str = "") -> None:
         print(f"... and {len(table) - MOST_ROWS:,} more rows; --json or a CSV file has them all.")
 
 
-def show_forecast(table: "pd.DataFrame", unit: str | None, prob: float) -> None:
+def show_forecast(table: "pd.DataFrame", unit: str | None, prob: float | None) -> None:
+    """`prob` is None for a fit of one point, which has no bands."""
     from bayestpp.report.tables import sections
 
-    for title, rows in sections(table, unit).items():
+    for title, rows in sections(table, unit, prob is not None).items():
         show_table(rows, title)
-    say("", f"lower and upper hold {100 * prob:g}%.")
+    point = "The fit is one point, so this shows no doubt about the parameters."
+    say("", point if prob is None else f"lower and upper hold {100 * prob:g}%.")
 
 
 def warn_if_unconverged(posterior: Any, name: Any) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestpp.data.events import EventDataset
+from bayestpp.data.steps import StepData
 from bayestpp.plots.subset import real_times, zone
 
 if TYPE_CHECKING:
@@ -74,7 +75,8 @@ def ribbon(ax: "Axes", x: Any, estimate: Any, lower: Any, upper: Any, **style: A
     """A curve in its band. Returns the curve."""
     shade, step = style.pop("color", None) or colour(ax), style.pop("step", None)
     x, estimate, lower, upper = map(np.asarray, (x, estimate, lower, upper))
-    ax.fill_between(x, lower, upper, color=shade, alpha=0.22, linewidth=0, step=step)
+    alpha = 0.22 / max(style.pop("among", 1) / 2, 1)  # so that many bands do not turn to mud
+    ax.fill_between(x, lower, upper, color=shade, alpha=alpha, linewidth=0, step=step)
     style |= {"drawstyle": f"steps-{step}"} if step else {}
     return ax.plot(x, estimate, color=shade, gid="estimate", **{"linewidth": 1.5, **style})[0]
 
@@ -88,6 +90,10 @@ def name_ticks(axis: Any, names: Sequence[Any], most: int = 50, **style: Any) ->
 
 def time_axis(ax: "Axes", data: EventDataset, times: Any, sequence: Any = 0) -> np.ndarray:
     """Make the x axis one of dates, if `data` had them, and return `times` as positions on it."""
+    if isinstance(data, StepData):
+        ax.set_xlabel("step")
+        ax.locator_params("x", integer=True)
+        return np.asarray(times, dtype=float)
     if not data.clock.dated:
         ax.set_xlabel(with_unit("time", data.clock.unit))
         return real_times(data, times, sequence)

@@ -65,7 +65,7 @@ def predictive(
     place = ((table["observed"] - middle) / half).fillna(0).clip(-_REACH, _REACH).to_numpy()
     bars = ax.barh(rows, 2, 0.55, -1, color=canvas.COLOURS[0], alpha=0.25)
     dots = ax.plot(np.where(abs(place) <= 1, place, np.nan), rows, "o", color=canvas.INK)[0]
-    for row, x, values in zip(rows, place, table.itertuples(), strict=True):
+    for row, x, values in zip(rows.tolist(), place, table.itertuples(), strict=True):
         if abs(x) > 1:
             marker = "o" if abs(x) < _REACH else ">" if x > 0 else "<"
             ax.plot(x, row, marker, color=canvas.COLOURS[1])

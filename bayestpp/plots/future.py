@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestpp.data.steps import StepData
-from bayestpp.errors import DataError
+from bayestpp.errors import DataError, ModelError
 from bayestpp.forecast.counts import MAX_EVENTS, simulate_counts
 from bayestpp.forecast.forecast import Forecast
+from bayestpp.forecast.hidden import HiddenForecast
 from bayestpp.forecast.registry import forecast_for
 from bayestpp.models.magnitudes import SLACK
 from bayestpp.plots import canvas, subset
@@ -76,6 +77,7 @@ def counts(
     min_magnitude: float | None = None,
     history: Any = None,
     seed: Any = 0,
+    max_events: int = MAX_EVENTS,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """A fan chart: the running count of events so far, and its simulated continuations.
@@ -90,6 +92,8 @@ def counts(
         Which events to count; by default all predictable ones.
     history
         How far to look back; by default as far as ahead.
+    max_events
+        A path is cut short here, and the title says how many were.
     """
     b = _position(forecast, sequence)
     one = _alone(forecast, b)
@@ -101,7 +105,7 @@ def counts(
     if types is not None:
         counted = np.isin(range(data.D), subset.chosen_types(types, data.type_names, counted))
     waits = _grid(one, ahead)
-    paths, capped = _running_counts(one, waits, counted, min_magnitude, seed)
+    paths, capped = _running_counts(one, waits, counted, min_magnitude, seed, max_events)
 
     ax, entries = canvas.axes(ax), []
     x = canvas.time_axis(ax, data, now + waits)
@@ -115,8 +119,7 @@ def counts(
     grid = np.linspace(max(now - back, windows.beginning.time[0]), now, 1_000)
     seen = np.searchsorted(past, grid, "right") - len(past)
     line = ax.plot(canvas.time_axis(ax, data, grid), seen, color=canvas.INK, linewidth=1.5)[0]
-    if isinstance(data, StepData):
-        ax.set_xlabel("step")
+    ax.locator_params("y", integer=True)
     ax.axvline(x[0], color=canvas.GREY, linewidth=0.8, linestyle=":")
     ax.margins(x=0)
     canvas.legend(ax, [(line, "observed"), *entries], "upper left")
@@ -127,6 +130,32 @@ def counts(
     return canvas.finish(ax, title, None, "count since the forecast origin")
 
 
+def outcome(
+    forecast: Forecast, at_step: Any = None, *, sequence: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The chance of each outcome at `at_step`, as it stood after each step of one sequence."""
+    b = _position(forecast, sequence)
+    if not isinstance(one := _alone(forecast, b), HiddenForecast):
+        raise ModelError(f"A {type(forecast.process.model).__name__} model has no outcomes.")
+    path, data, ax = one.outcome_path(at_step).isel(sequence=0), one.windows.data, canvas.axes(ax)
+    path = path.isel(step=subset.spaced(path.sizes["step"], 2_000))
+    x, curves = canvas.time_axis(ax, data, path["time"]), path.to_array().to_numpy()
+    entries = [
+        (canvas.ribbon(ax, x, *curves[..., k]), f"label {canvas.short(label)}")
+        for k, label in enumerate(path["label"].to_numpy())
+    ]
+    canvas.legend(ax, entries)
+    ax.margins(x=0)
+    ax.set_ylim(0, 1)
+    ax.yaxis.set_major_formatter(_percent)
+    title = f"Chance of each outcome{canvas.band_note(one.prob, len(one.draws))}"
+    return canvas.finish(ax, title + canvas.of_sequence(forecast.windows.data, b), None, "chance")
+
+
+def _percent(value: float, _: Any) -> str:
+    return f"{100 * value:g}%"
+
+
 def default_wait(forecast: Forecast, events: float = 3) -> float:
     """A round wait in which the first sequence should see about this many events."""
     median = float(forecast.quantile(0.5)["estimate"][0])
@@ -135,7 +164,8 @@ def default_wait(forecast: Forecast, events: float = 3) -> float:
     wait = min(events * median / np.log(2), span) or span
     if isinstance(forecast.windows.data, StepData):
         return float(np.ceil(max(wait, 1)))
-    return float(f"{wait:.0e}")
+    steps = 10 ** np.floor(np.log10(wait)) * np.array([1, 2, 5, 10])
+    return float(f"{steps[np.abs(np.log(steps / wait)).argmin()]:.0e}")
 
 
 def _curves(
@@ -149,7 +179,8 @@ def _curves(
     types: Any,
 ) -> None:
     chosen = [_position(forecast, name) for name in subset.listed(sequence)]
-    data, entries = forecast.windows.data, []
+    data = forecast.windows.data
+    entries: list[tuple[Any, str]] = []
     ones = [_alone(forecast, b) for b in chosen]
     waits = _grid(ones[0], _horizon(ones[0], within))
     step = "post" if isinstance(data, StepData) else None
@@ -168,7 +199,7 @@ def _curves(
     canvas.legend(ax, entries)
     ax.set_xlim(0, waits[-1])
     ax.set_ylim(0, min(ax.get_ylim()[1], 1.01))
-    ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
+    ax.yaxis.set_major_formatter(_percent)
     title = "Chance of an event" if method == "cdf" else "Chance of no event"
     title += canvas.band_note(forecast.prob, len(forecast.draws))
     title += canvas.of_sequence(data, chosen[0]) if len(chosen) == 1 else ""
@@ -221,7 +252,12 @@ def _kept(types: np.ndarray, sizes: Any, counted: np.ndarray, least: float | Non
 
 
 def _running_counts(
-    forecast: Forecast, waits: np.ndarray, counted: np.ndarray, least: float | None, seed: Any
+    forecast: Forecast,
+    waits: np.ndarray,
+    counted: np.ndarray,
+    least: float | None,
+    seed: Any,
+    cap: int,
 ) -> tuple[np.ndarray, float]:
     """Each simulated path's count by each wait, (paths, Q), and the share that were cut short."""
     magnitude_option(forecast, least)
@@ -232,7 +268,7 @@ def _running_counts(
             draws[some],
             forecast.windows.present,
             waits,
-            MAX_EVENTS,
+            cap,
             rng,
             lambda paths: _kept(paths.types, paths.magnitudes, counted, least),
         )

@@ -51,7 +51,7 @@ def events(data: Any, *, types: Any = None, ax: "Axes | None" = None) -> "Axes":
 
 def _magnitudes(ax: "Axes", x: np.ndarray, sizes: np.ndarray) -> "Axes":
     kept = np.union1d(subset.spaced(len(x), 10_000), np.argsort(sizes)[-10_000:])
-    area = 3 + 90 * ((sizes[kept] - sizes.min(initial=np.inf)) / np.ptp([*sizes[kept], 0]) * 2) ** 2
+    area = 3 + 6 * (sizes[kept] - sizes.min(initial=np.inf)) ** 2
     style: dict[str, Any] = {"alpha": 0.5, "linewidths": 0, "rasterized": len(kept) > 1_000}
     ax.scatter(x[kept], sizes[kept], area.clip(max=150), canvas.COLOURS[0], **style)
     title = "Events" + (" (the largest, and a sample of the rest)" if len(kept) < len(x) else "")
@@ -194,7 +194,7 @@ def states(
     process = subset.process_of(fit, np.clip(_WORK / 10 / (len(one.times) + 1), 5, 200))
     if not isinstance(forecast := forecast_for(process, one), HiddenForecast):
         raise ModelError(f"A {type(fit.model).__name__} model has no hidden states.")
-    chances = forecast.states(smoothed)["estimate"][0]
+    chances: Any = forecast.states(smoothed)["estimate"][0]
     rows = np.flatnonzero(chances["time"].to_numpy() >= low)
     chances, ax = chances[rows[subset.spaced(len(rows), 2_000)]], canvas.axes(ax)
     times, labels = chances["time"].to_numpy(), forecast.process.model.state_labels
@@ -211,8 +211,6 @@ def states(
         share = score / max(one.num_symbols - 1, 1)
         line = ax.plot(share.index, share, "o-", color=canvas.INK, markersize=4, clip_on=False)[0]
         entries.append((line, f"score / {one.num_symbols - 1}"))
-        ax.set_xlabel("step")
-        ax.locator_params("x", integer=True)
     elif seen.sum() <= 2 * _DISTINCT:
         entries.append((_ticks(ax, one, one.times[seen], high, canvas.INK, 0), "events"))
     canvas.legend(ax, entries[-16:])

@@ -78,7 +78,7 @@ def kernel(
         (source, target) pairs of types; by default the six with the largest effects.
     """
     model, D = fit.model, fit.model.num_types
-    unit = model.clock and model.clock.unit
+    unit = model.clock.unit if model.clock else None
     lags, weight = _survey(fit, within)
     if pairs is None:
         shown = np.divmod(subset.chosen_types(None, None, weight.ravel()), D)
@@ -89,7 +89,10 @@ def kernel(
     curves = structure.kernel(process, lags, prob).to_array().to_numpy()[:, :, *shown]
     ax, names = canvas.axes(ax), [canvas.short(name) for name in subset.names_of(model)]
     entries = [
-        (canvas.ribbon(ax, lags, *curves[..., k]), f"{names[source]} → {names[target]}")
+        (
+            canvas.ribbon(ax, lags, *curves[..., k], among=len(shown[0])),
+            f"{names[source]} → {names[target]}",
+        )
         for k, (target, source) in enumerate(zip(*shown, strict=True))
     ]
     canvas.legend(ax, entries if D > 1 else [])
@@ -148,7 +151,12 @@ def branching(fit: Fit, *, prob: float = 0.9, ax: "Axes | None" = None) -> "Axes
     ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.04, 1)), label=meaning)
     canvas.name_ticks(ax.yaxis, names)
     turned = len(names) * max(map(len, names)) > 30
-    canvas.name_ticks(ax.xaxis, names, rotation=90 if turned else 0)
+    slant: dict[str, Any] = {
+        "rotation": 35 if len(names) <= 12 else 90,
+        "ha": "right",
+        "va": "center",
+    }
+    canvas.name_ticks(ax.xaxis, names, **(slant | {"rotation_mode": "anchor"} if turned else {}))
     for cell in np.ndindex(mean.shape if len(names) <= 8 else 0):
         text = f"{mean[cell]:.2f}"
         if len(names) <= 5 and process.batch_shape[0] > 1:

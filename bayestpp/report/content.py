@@ -15,18 +15,22 @@ from bayestpp.data.events import EventDataset
 from bayestpp.data.steps import StepData
 from bayestpp.data.windows import Windows
 from bayestpp.forecast import structure
+from bayestpp.forecast.counts import MAX_EVENTS
 from bayestpp.forecast.forecast import Forecast
 from bayestpp.forecast.registry import forecast_for
 from bayestpp.inference.posterior import Posterior
+from bayestpp.models.hawkes import Hawkes
+from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.hidden.states import HiddenStates
 from bayestpp.models.neural.model import Neural
+from bayestpp.models.parts.baselines import Constant
 from bayestpp.plots import future, subset
 from bayestpp.report import tables
 
 MOST_TESTED = 20_000
 """Events in the residual test."""
 MOST_SIMULATED = 2_000
-"""Events in each simulated data set; a tenth of that for neural models."""
+"""Events in each simulated data set."""
 MOST_SEQUENCES = 5
 
 
@@ -70,6 +74,21 @@ class Content:
     def parameters(self) -> pd.DataFrame:
         return tables.parameter_table(self.posterior.summary(self.prob))
 
+    @property
+    def stability(self) -> str:
+        """For a linear Hawkes process, whether its cascades die out."""
+        model = self.posterior.model
+        if not isinstance(model, Hawkes) or model.link or model.terminating:
+            return ""
+        process = subset.process_of(self.posterior, np.clip(1e9 / model.num_types**3, 5, 4_000))
+        radius = structure.spectral_radius(process, self.prob)
+        mean, lower, upper, unstable = (float(x) for x in radius.values())
+        text = "Cascades die out if the branching matrix's spectral radius is below 1. "
+        text += f"It is {mean:.3g}"
+        if len(self.posterior) > 1:
+            text += f" ({lower:.3g} to {upper:.3g}), and 1 or more in {unstable:.1%} of the draws"
+        return f"{text}."
+
     # Checks
 
     @cached_property
@@ -78,26 +97,31 @@ class Content:
 
     @cached_property
     def simulated(self) -> EventDataset:
-        slow = isinstance(self.posterior.model, Neural)
-        return _part(self.windows, MOST_SIMULATED // 10 if slow else MOST_SIMULATED)
+        return _part(self.windows, MOST_SIMULATED)
 
     @cached_property
     def residuals(self) -> Residuals:
         return residuals(self.posterior, self.tested, prob=self.prob, seed=self.seed)
 
     @cached_property
-    def check(self) -> PredictiveCheck:
+    def check(self) -> PredictiveCheck | None:
+        """None for neural models, whose simulations take a network step for each event."""
+        if isinstance(self.posterior.model, Neural):
+            return None
         return posterior_check(self.posterior, self.simulated, prob=self.prob, seed=self.seed)
 
     @property
     def verdicts(self) -> list[tuple[str, bool, str]]:
         """Each check's name, whether it found nothing wrong, and its own words."""
-        timing, simulations = self.residuals.verdict, self.check.verdict
-        return [
+        timing = self.residuals.verdict
+        found = [
             ("Convergence", self.posterior.converged, self.posterior.verdict),
             ("Residuals", "shows no misfit" in timing, timing),
-            ("Simulations", simulations.endswith("every statistic."), simulations),
         ]
+        if self.check is not None:
+            simulations = self.check.verdict
+            found.append(("Simulations", "reproduce every" in simulations, simulations))
+        return found
 
     def extent(self, part: EventDataset) -> str:
         """How much of the data a check saw, if not all."""
@@ -111,28 +135,44 @@ class Content:
         """For the few sequences with most events."""
         chosen = future.liveliest(self.posterior.forecast(), MOST_SEQUENCES)
         data = self.windows.data[chosen]
-        draws = np.clip(2e8 / (len(data.times) + 1) / data.D, 50, future.DRAWS)
+        draws = np.clip(1e8 / (len(data.times) + 2_000) / data.D, 20, 4_000)
         return forecast_for(subset.process_of(self.posterior, draws), data, self.prob)
 
     @cached_property
     def waits(self) -> list[Any]:
         if self.within is not None:
             return subset.listed(self.within)
+        if isinstance(self.windows.data, StepData):
+            return [1]
         return sorted({future.default_wait(self.forecast, events) for events in (0.3, 2, 15)})
 
     @property
+    def has_outcome(self) -> bool:
+        """Whether there is one step at which scores' labels were recorded."""
+        model = self.posterior.model
+        return isinstance(model, GatedHMM) and len(model.label_times) == 1
+
+    @property
+    def cap(self) -> int:
+        """The events at which a simulated path is cut: far past any that is not exploding."""
+        model = self.posterior.model
+        usual = self.forecast.waits(self.waits).max() / model.time_scale
+        least = 100 if isinstance(model, Neural) else 10_000
+        return int(np.clip(5 * usual, least, MAX_EVENTS))
+
+    @property
     def forecasts(self) -> dict[str, pd.DataFrame]:
-        model, data = self.posterior.model, self.windows.data
-        known = isinstance(model, HiddenStates) and model.labels and len(model.label_times) == 1
+        data = self.windows.data
         table = tables.forecast_table(
             self.forecast,
             self.waits,
             counts=self.windows.predictable.sum() <= 8 and not isinstance(data, StepData),
             min_magnitudes=() if self.min_magnitude is None else subset.listed(self.min_magnitude),
-            outcome_at=None if known and isinstance(data, StepData) else False,
+            outcome_at=None if self.has_outcome else False,
             seed=self.seed,
+            max_events=self.cap,
         )
-        return tables.sections(table, data.clock.unit)
+        return tables.sections(table, data.clock.unit, len(self.posterior) > 1)
 
     # Plots
 
@@ -142,34 +182,31 @@ class Content:
 
     @property
     def check_pictures(self) -> list[Picture]:
-        return [
-            Picture(
-                "If the model is right, the points follow the diagonal, mostly within the grey "
-                f"band. {self.extent(self.tested)}",
-                partial(plots.residuals, self.residuals),
-            ),
-            Picture(
-                "Statistics of the data beside those of data simulated from the fit, with their "
-                f"values on the right. {self.extent(self.simulated)}",
-                partial(plots.predictive, self.check),
-                1.3 + 0.24 * min(len(self.check.table), 16),
-            ),
-        ]
+        caption = "If the model is right, the points follow the diagonal, mostly in the grey band."
+        draw: Callable[..., Any] = partial(plots.residuals, self.residuals)
+        found = [Picture(f"{caption} {self.extent(self.tested)}", draw)]
+        if self.check is not None:
+            caption = "Statistics of the data beside those of simulations, with their values."
+            draw = partial(plots.predictive, self.check)
+            height = 1.3 + 0.24 * min(len(self.check.table), 16)
+            found.append(Picture(f"{caption} {self.extent(self.simulated)}", draw, height))
+        return found
 
     @property
     def forecast_pictures(self) -> list[Picture]:
-        longest = self.forecast.waits(self.waits).max()
+        if self.has_outcome:
+            caption = "What the fit would have said at each step, from the scores up to then."
+            return [Picture(caption, partial(plots.outcome, self.forecast))]
+        longest = None if self.within is None else self.forecast.waits(self.waits).max()
         options = {"min_magnitude": self.min_magnitude} if self.min_magnitude is not None else {}
         return [
             Picture(
                 "The band shows doubt about the parameters.",
-                partial(
-                    plots.cdf, self.forecast, None if self.within is None else longest, **options
-                ),
+                partial(plots.cdf, self.forecast, longest, **options),
             ),
             Picture(
                 "The fans show that doubt and chance together.",
-                partial(plots.counts, self.forecast, longest, seed=self.seed),
+                partial(plots.counts, self.forecast, longest, seed=self.seed, max_events=self.cap),
             ),
         ]
 
@@ -186,7 +223,7 @@ class Content:
                 add("The rate of events that the fit expects, given the past.", plots.intensity)
             if isinstance(model, HiddenStates):
                 found.append(Picture("Which state held when.", partial(plots.states, fit)))
-        if hasattr(model, "baseline_curve") and lasts.any():
+        if not isinstance(getattr(model, "baseline", Constant()), Constant) and lasts.any():
             add("The rate of events that no other event triggered.", plots.baseline)
         if isinstance(model, structure.Triggering):
             add("How one event changes the rate afterwards.", plots.kernel)
@@ -203,7 +240,7 @@ def _part(windows: Windows, most: int) -> EventDataset:
     if size <= most:
         return data
     chosen = subset.spaced(len(data), max(len(data) * most // size, 1))
-    if not windows.num_scored[chosen].any():
+    if windows.num_scored[chosen].sum() < min(most, total) / 2:
         chosen = np.union1d(chosen, windows.num_scored.argmax())
     last = windows.first[chosen] + most
     long = last < windows.offsets[chosen + 1]

@@ -13,6 +13,7 @@ from bayestpp.data.steps import StepData
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError
 from bayestpp.forecast.bands import BAND
+from bayestpp.forecast.counts import MAX_EVENTS
 from bayestpp.forecast.forecast import Forecast
 from bayestpp.plots.future import magnitude_option
 from bayestpp.plots.subset import names_of, real_times
@@ -38,18 +39,20 @@ def forecast_table(
     levels: Sequence[float] = (),
     outcome_at: Any = False,
     seed: Any = 0,
+    max_events: int = MAX_EVENTS,
 ) -> pd.DataFrame:
     """A row for each answer. `quantity` says which of `TITLES` it is."""
     if not len(within) and (by_type or counts or min_magnitudes):
         raise DataError("Types, counts and magnitudes are forecast for a wait, so give within=.")
     parts, waits = [], list(within)
-    for magnitude in list(min_magnitudes or [None]) if waits else []:
+    sizes: list[Any] = list(min_magnitudes) or [None]
+    for magnitude in sizes if waits else []:
         size = magnitude_option(forecast, magnitude)
         answers = {"chance": forecast.cdf(waits, **size)}
         if by_type:
             answers["next_type"] = forecast.cdf(waits, True, **size)
         if counts:
-            answers["count"] = forecast.counts(waits, seed=seed, **size)
+            answers["count"] = forecast.counts(waits, seed=seed, max_events=max_events, **size)
         for name, answer in answers.items():
             asked = answer.assign_coords(wait=np.array(waits, dtype=object)).rename(wait="within")
             parts.append(_rows(forecast, name, asked).assign(**size))
@@ -74,13 +77,15 @@ def _rows(forecast: Forecast, quantity: str, answer: xr.Dataset) -> pd.DataFrame
     return rows.astype(dict.fromkeys(names, object))  # so that whole numbers stay whole
 
 
-def sections(table: pd.DataFrame, unit: str | None) -> dict[str, pd.DataFrame]:
+def sections(table: pd.DataFrame, unit: str | None, bands: bool) -> dict[str, pd.DataFrame]:
     """A `forecast_table` for reading: a titled table for each quantity, chances as percentages."""
     shown = {}
     for quantity, rows in table.groupby("quantity", sort=False):
         rows, title = rows.drop(columns="quantity").dropna(axis=1, how="all"), TITLES[str(quantity)]
         if quantity not in ("count", "wait"):
             rows[list(BAND)] = rows[list(BAND)].map(percent)
+        if quantity != "count" and not bands:
+            rows = rows.drop(columns=["lower", "upper"])
         if quantity == "wait" and unit:
             title += f", in {unit}"
         if "within" in rows and unit:
@@ -117,7 +122,9 @@ def data_facts(windows: Windows) -> dict[str, str]:
     if isinstance(data, StepData):
         observed = len(np.unique(data.step_of_event))
         facts["Steps"] = f"{data.lengths.sum():,}, of which {observed:,} observed"
-        facts["Items"] = f"{_few(data.item_names)}, scored 0 to {data.num_symbols - 1}"
+        facts["Scores"] = f"0 to {data.num_symbols - 1}"
+        if data.num_items > 1:
+            facts["Items"] = _few(data.item_names)
     else:
         facts["Events"] = f"{len(data.times):,}, of which {windows.scored.sum():,} scored"
         b = real_times(data, windows.start, slice(None)).argmin()
@@ -149,7 +156,7 @@ def figure(value: Any) -> str:
             ""
             if np.isnan(value)
             else f"{value:,.0f}"
-            if 1e4 <= abs(value) < 1e12
+            if 1e4 <= abs(float(value)) < 1e12
             else f"{value:.4g}"
         )
     return "" if value is None else str(value)
