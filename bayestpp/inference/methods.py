@@ -10,6 +10,7 @@ from bayestpp.errors import ModelError
 from bayestpp.inference import engine, neural
 from bayestpp.inference.baum_welch import fit_baum_welch, pseudo_counts
 from bayestpp.inference.etas import CountCoordinates
+from bayestpp.inference.floor import AboveFloor
 from bayestpp.inference.linked import maximise_linked
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.svi import fit_guide
@@ -92,6 +93,21 @@ def fit_hawkes_map(model: Any, data: Any, options: Options) -> Result:
     return _at_mode(target, mode or engine.maximise(target, steps=options.steps))
 
 
+def above_floor(run: Method) -> Method:
+    """`run` on a Hawkes model, in the coordinates `AboveFloor` where they apply."""
+
+    def method(model: Any, data: Any, options: Options) -> Result:
+        floor = AboveFloor(model, model.windows(data))
+        if options.target is not None or not floor.applies:
+            return run(model, data, options)
+        starts = [floor.forward(start) for start in starts_for(model, data, options)]
+        target = engine.Target(floor, starts=starts, seed=options.seed())
+        result = run(model, data, replace(options, target=target))
+        return replace(result, latent=floor.backward(result.latent))
+
+    return method
+
+
 def _at_mode(target: engine.Target, mode: engine.Mode) -> Result:
     problem = (
         "The optimiser stopped short of a maximum. Raise steps or give init; if the posterior has "
@@ -116,7 +132,9 @@ METHODS: dict[tuple[type[Model], str], Method] = {
     (Model, "svi"): fit_svi,
     (Model, "map"): fit_map,
     (ETAS, "nuts"): fit_etas,
-    (Hawkes, "map"): fit_hawkes_map,
+    (Hawkes, "nuts"): above_floor(fit_nuts),
+    (Hawkes, "svi"): above_floor(fit_svi),
+    (Hawkes, "map"): above_floor(fit_hawkes_map),
     (GatedHMM, "map"): fit_gated_map,
     (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
     (Neural, "svi"): neural.fit_svi,
