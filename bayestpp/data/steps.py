@@ -190,7 +190,7 @@ def packed_fields(
         raise DataError(f"There are {B} sequences but {ids.size} ids.")
     if not len(set(names)) == len(names) == items:
         raise DataError(f"item_names must be {items} different names; got {names}.")
-    if symbols is not None and not (isinstance(symbols, Integral) and symbols > 0):
+    if symbols is not None and not (isinstance(symbols, Integral) and int(symbols) > 0):
         raise DataError(f"num_symbols must be a whole number, 1 or more, not {symbols!r}.")
     limits.check(items * (symbols or 1), "MAX_TYPES", "pairs of item and score", "Sum the items.")
     starts = np.append(0, np.cumsum(lengths))

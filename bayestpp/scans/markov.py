@@ -194,7 +194,7 @@ def _scaled(
                 now[s] += seeds[j, s]
                 smoothed[j, s] = now[s] * filtered[j, s]
             for k in range(np.uint64(end[j] - begin[j])):
-                r = np.uint64(end[j]) - one - k
+                r = np.uint64(end[j]) - one - k  # type: ignore[assignment]
                 for t in range(S):
                     then[t] = now[t]
                     if pattern is not None:
