@@ -104,3 +104,28 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         files.write(path, fail, overwrite=True)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.csv", "old")]
+
+
+def cohort():
+    roles = tpp.TokenRoles(has_origin=True, absorbing_types=(1,))
+    data = (
+        tpp.Poisson(token_roles=roles).at(mu=np.tile([0.5, 0.1], (30, 1))).sample(until=9.0, seed=0)
+    )
+    return data.replace(covariates=pd.DataFrame({"arm": ["a", "b"] * 15}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (tpp.Hawkes(), tpp.MVEventData([1.0, 2.0])),
+        (tpp.Poisson(), tpp.MVEventData([], T_start=0, T_obs=10)),
+        (tpp.Renewal(frailty=True), cohort()),
+    ],
+    ids=["two events", "no event", "cohort"],
+)
+def test_unusual_data_have_a_report(model, data, tmp_path):
+    posterior = tpp.fit(model, data, method="map", seed=0)
+    page = Page(tpp.write_report(posterior, tmp_path / "a.html"))
+    assert "Chance of at least one event" in page.text
+    assert not re.search(r"\bnan\b", page.text)
