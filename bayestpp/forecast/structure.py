@@ -53,12 +53,13 @@ class Triggering(Protocol):
 def baseline(process: Process, t: Any, prob: float = 0.9) -> xr.Dataset:
     """The background rate at times `t` on the training data's axis, by `time` and `type`.
 
-    It is that of a sequence whose covariates are at their reference and whose frailty is 1.
+    It is that of a sequence whose covariates are at their reference and whose frailty is 1. If the
+    training data had timestamps, `t` may be dates; those with no zone are read in the data's.
     """
     model: Any = process.model
     if not hasattr(model, "baseline_curve"):
         raise ModelError(f"A {type(model).__name__} model has no baseline; see process.intensity.")
-    times = _grid(t, "t")
+    times = _grid(_on_axis(t, process.model.clock or Clock()), "t")
 
     def curve(at: Tensor) -> Tensor:
         return model.baseline_curve(process.flat, at)
@@ -178,6 +179,24 @@ def _triggering(process: Process, what: str) -> Triggering:
             "trigger each other through a kernel. Fit Hawkes or ETAS for that."
         )
     return process.model
+
+
+def _on_axis(t: Any, clock: Clock) -> Any:
+    """Dates as numbers on the clock's axis; anything else as it is."""
+    if not clock.dated or clock.origin is None or np.asarray(t).dtype.kind not in "MOU":
+        return t
+    import pandas as pd
+
+    from bayestpp.data.read.column import Column, Spelling
+
+    column = Column(pd.Series(np.ravel(t)), "t", None, Spelling(timezone=clock.timezone))
+    if column.is_numeric():
+        return t
+    stamps = column.stamps()
+    if stamps.zone and not clock.timezone:
+        raise DataError("t has a time zone, but the training data had none. Leave it out.")
+    seconds = (stamps.values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return ((seconds - clock.origin) / clock.seconds).reshape(np.shape(t))
 
 
 def _grid(query: Any, name: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.integrate import quad
 
 import bayestpp as tpp
+from bayestpp.forecast import structure
 from tests.baselines import direct
 
 WINDOW = tpp.MVEventData([0.4, 1.1, 2.0, 3.7], [0, 1, 1, 0], T_start=0, T_obs=4)
@@ -191,3 +192,12 @@ def test_a_users_own_baseline_is_simulated_fitted_and_forecast():
 def test_bad_input_is_explained(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_a_baseline_is_read_at_dates_on_the_local_clock():
+    stamps = pd.date_range("2024-03-01", periods=9, freq="D", tz="America/New_York")
+    data = tpp.read_events(pd.DataFrame({"t": stamps}), time="t", start=stamps[0], unit="hours")
+    process = tpp.Poisson(baseline=tpp.Trend(0.0)).bind(data).at(mu=[1.0], slope=[0.01])
+    hours = 10 * 24 - 1  # summer time began on 10 March
+    for date in ("2024-03-11", "2024-03-11T04:00Z", pd.Timestamp("2024-03-11", tz=stamps.tz)):
+        assert_allclose(structure.baseline(process, date)["estimate"], np.exp(0.01 * hours))

@@ -61,3 +61,17 @@ def test_the_unit_and_zero_of_a_covariate_change_no_forecast(baseline):
             [fit.samples["coef"].item() * scale, fit.process.intensity(1.0, data[0]).item()]
         )
     assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4)
+
+
+def test_a_covariate_that_never_varies_still_counts_from_zero():
+    data = tpp.MVEventData([1.0, 2.0], T_start=0, T_obs=3, covariates={"dose": 2.5})
+    rate = 0.5 * np.exp(0.4 * 2.5)
+    found = tpp.Poisson().bind(data).at(mu=[0.5], coef=[[0.4]]).likelihood(data)
+    assert_allclose(found, 2 * np.log(rate) - 3 * rate)
+
+
+def test_a_summary_says_where_a_calendar_year_counts_from():
+    data = [person([0.5, 1.0], year=year) for year in (2019, 2020, 2021)]
+    posterior = tpp.fit(tpp.Poisson(), data, method="map", seed=0, progress=False)
+    assert "counts from 2020" in str(posterior.summary())
+    assert_allclose(posterior.process.intensity(1.0, data[1]).item(), posterior.samples["mu"])

@@ -68,7 +68,7 @@ class TrailLaw(Law):
 
 def merged(*edges: Tensor) -> Tensor:
     """Several sets of waits, (S or 1, K or 1, any), as one in rising order."""
-    lead = torch.broadcast_shapes(*(x.shape[:2] for x in edges))
+    lead = np.broadcast_shapes(*(x.shape[:2] for x in edges))
     return torch.cat([x.expand(*lead, -1) for x in edges], -1).sort(-1).values
 
 

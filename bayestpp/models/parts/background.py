@@ -229,6 +229,14 @@ class WithBackground(Model):
     def check(self, windows: Windows) -> None:
         self.background(windows)
 
+    def notes(self, windows: Windows) -> list[str]:
+        """Sentences for `summary()`."""
+        return [
+            f"{x.name} lies far from 0, so it counts from {x.zero:.15g}: the baseline is for that."
+            for x in self.covariates or ()
+            if x.zero
+        ]
+
     def background(self, windows: Windows) -> Background:
         """The baseline and covariates on these data; built once."""
         key: Any = self.shape_in_time

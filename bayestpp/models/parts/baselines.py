@@ -31,7 +31,7 @@ class Constant(Baseline):
         return {"mu": rate_site(model)}
 
     def rate(self, p: Parameters, t: Tensor) -> Tensor:
-        return p["mu"].expand(torch.broadcast_shapes(p["mu"].shape, t.shape))
+        return p["mu"].expand(np.broadcast_shapes(p["mu"].shape, t.shape))
 
     def cumulative(self, p: Parameters, t: Tensor) -> Tensor:
         return p["mu"] * t

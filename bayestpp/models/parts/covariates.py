@@ -69,11 +69,9 @@ def learn(data: EventDataset) -> Covariates:
         if _is_number(values):
             x = _numbers(data, name, values)
             spread = float(x.std()) if len(np.unique(x)) > 2 else float(np.ptp(x))
-            far = abs(x.mean()) > _FAR * spread > 0 or (spread == 0 and abs(x[0]) > 1)
-            zero = float(np.sort(x)[len(x) // 2]) if far else 0.0
-            learnt.append(
-                Covariate(str(name), None, (float(x.mean()) - zero,), spread or 1.0, zero)
-            )
+            spread = spread or abs(float(x[0])) or 1.0
+            zero = float(np.sort(x)[len(x) // 2]) if abs(x.mean()) > _FAR * spread else 0.0
+            learnt.append(Covariate(str(name), None, (float(x.mean()) - zero,), spread, zero))
             continue
         shares = values.value_counts(normalize=True, sort=False)
         shares = shares[shares > 0]
