@@ -77,6 +77,16 @@ def note_on(windows: Windows, step: float, done: str) -> str:
     )
 
 
+def exact_times(draw: Draws, step: float, rng: np.random.Generator) -> EventDataset:
+    """The data with times that could have been rounded to theirs, under one draw of parameters."""
+    cells = Cells.of(draw.windows, step)
+    times = cells.draw(rng)
+    if draw.model.rounded_times == "impute":
+        for phase in range(_SWEEPS_TO_SETTLE * _REACH):
+            times = _move_times(draw.model, draw.parameters, cells, times, phase % _REACH, rng)
+    return cells.at(times)
+
+
 def _completions(
     model: Model, cells: Cells, count: int, options: Options
 ) -> Iterator[EventDataset]:
