@@ -27,7 +27,7 @@ MAX_PAIRS = 20_000_000
 """Pairs of events that a kernel with no linear-time scan, such as a user's own, is summed over."""
 
 MAX_CONTEXT_STOPS = 500_000
-"""Replicates x times of context events in one sequence, at each of which a predictive check stops."""
+"""Replicates x times of context events in one sequence; a predictive check stops at each."""
 
 MAX_TABLE_BYTES = 1_000_000_000
 """Bytes in one table file, after decompression."""

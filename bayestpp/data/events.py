@@ -378,8 +378,8 @@ def _inherited(sequences: list[MVEventData]) -> dict[str, Any]:
             "Read them as one table."
         )
     first = parents[0]
-    fields = {"D": max(p.D for p in parents), "type_names": first.type_names, "clock": first.clock}
-    fields |= {"token_roles": first.token_roles, "table": first.table}
+    fields = {name: getattr(first, name) for name in EventDataset._SHARED}
+    fields["D"] = max(p.D for p in parents)
     if len(sources) < len(sequences):
         fields["D"] = None
     else:

@@ -11,7 +11,7 @@ from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.hidden.states import HiddenStates
 from bayestpp.process.process import Process
 
-FORECASTS: dict[type[Model], type[Forecast]] = {
+FORECASTS: dict[type, type[Forecast]] = {
     Model: Forecast,
     HiddenStates: HiddenForecast,
     GatedHMM: StepForecast,

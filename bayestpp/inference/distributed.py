@@ -123,7 +123,7 @@ class _Share(engine.Target):
 
         def weighted() -> None:
             with pyro.poutine.block(hide_fn=lambda site: site.get("is_observed", False)):
-                nodes = pyro.poutine.trace(model).get_trace(data).nodes
+                nodes: Any = pyro.poutine.trace(model).get_trace(data).nodes
             for name, site in nodes.items():
                 if isinstance(site.get("fn"), pyro.distributions.Unit):
                     pyro.factor(name, self._count * site["fn"].log_factor)

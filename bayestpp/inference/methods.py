@@ -103,7 +103,7 @@ def above_floor(run: Method) -> Method:
         starts = [floor.forward(start) for start in starts_for(model, data, options)]
         target = engine.Target(floor, starts=starts, seed=options.seed())
         result = run(model, data, replace(options, target=target))
-        return replace(result, latent=floor.backward(result.latent))
+        return replace(result, latent=floor.backward(dict(result.latent)))
 
     return method
 
@@ -127,7 +127,7 @@ def fit_gated_map(model: Any, data: Any, options: Options) -> Result:
     return fit_baum_welch(model, data, options, pseudo)
 
 
-METHODS: dict[tuple[type[Model], str], Method] = {
+METHODS: dict[tuple[type, str], Method] = {
     (Model, "nuts"): fit_nuts,
     (Model, "svi"): fit_svi,
     (Model, "map"): fit_map,

@@ -66,7 +66,7 @@ class HeadFit:
         """The guide, averaged over the second half of `steps`."""
         start, batches = head.double(), self._batches(self.size)
         width = (self._information(start) + self.space.prior_moments()[1] ** -2).rsqrt()
-        moves = pyro.param("moves", torch.zeros(2, len(start), dtype=torch.float64)).unconstrained()
+        moves = pyro.param("moves", torch.zeros(2, len(start), dtype=torch.float64)).unconstrained()  # type: ignore[attr-defined]
 
         def model(batch: np.ndarray, noise: Tensor) -> None:
             value = self._scores(self.space.sample_priors(), batch).sum()

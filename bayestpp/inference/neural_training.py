@@ -54,7 +54,7 @@ class Trainer:
         network = initial(model.network.layout, rng)
         self.sizes = [len(network), len(head)]
         self.average = torch.cat([network, head.float()]).to(model.usable_device)
-        self.live = pyro.param("weights", self.average.clone()).unconstrained()
+        self.live = pyro.param("weights", self.average.clone()).unconstrained()  # type: ignore[attr-defined]
         self.train = Feed.of(model.network, model.tokens(windows), self.average, _FEWEST_ROWS)
         if validation is None:
             self.train, self.held = self.train.split(rng)

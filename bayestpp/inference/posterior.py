@@ -145,7 +145,7 @@ class Posterior:
         return forecast_for(self.process, self.data if ts is None else ts, prob)
 
     def baseline(self, t: Any, prob: float = 0.9) -> "xr.Dataset":
-        """The background rate at times `t`: `estimate`, `lower` and `upper` by `time` and `type`."""
+        """The background rate at times `t`, with a band, by `time` and `type`."""
         return _structure().baseline(self.process, t, prob)
 
     def kernel(self, lag: Any, prob: float = 0.9) -> "xr.Dataset":
@@ -157,7 +157,7 @@ class Posterior:
         return _structure().branching_matrix(self.process, prob)
 
     def spectral_radius(self, prob: float = 0.9) -> "xr.Dataset":
-        """That matrix's spectral radius, with a band; `prob_unstable` is its chance of 1 or more."""
+        """Its spectral radius, with a band; `prob_unstable` is the chance of 1 or more."""
         return _structure().spectral_radius(self.process, prob)
 
     def parents(self, data: Any = None, prob: float = 0.9) -> "xr.Dataset":

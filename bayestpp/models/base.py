@@ -316,7 +316,7 @@ class Model(ABC):
         if subsample_size is not None and subsample_size < len(windows):
             scale = len(windows) / subsample_size
             with pyro.plate("sequences", len(windows), subsample_size) as chosen:
-                windows = windows.take(np.sort(chosen.numpy(force=True)))
+                windows = windows.take(np.sort(np.asarray(chosen)))
         sites = model.parameter_sites
         parameters, batch = site_tools.flatten(sites, {name: values[name] for name in sites})
         for name, value in model.factors(parameters, windows).items():

@@ -107,7 +107,8 @@ def counts(
     waits = _grid(one, ahead)
     paths, capped = _running_counts(one, waits, counted, min_magnitude, seed, max_events)
 
-    ax, entries = canvas.axes(ax), []
+    ax = canvas.axes(ax)
+    entries: list[Any] = []
     x = canvas.time_axis(ax, data, now + waits)
     for prob, alpha in zip(FAN, (0.16, 0.32, 0.55), strict=True):
         low, high = np.quantile(paths, [0.5 - prob / 2, 0.5 + prob / 2], 0, method="inverted_cdf")

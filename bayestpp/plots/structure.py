@@ -156,7 +156,8 @@ def branching(fit: Fit, *, prob: float = 0.9, ax: "Axes | None" = None) -> "Axes
         "ha": "right",
         "va": "center",
     }
-    canvas.name_ticks(ax.xaxis, names, **(slant | {"rotation_mode": "anchor"} if turned else {}))
+    style: dict[str, Any] = slant | {"rotation_mode": "anchor"} if turned else {}
+    canvas.name_ticks(ax.xaxis, names, **style)
     for cell in np.ndindex(mean.shape if len(names) <= 8 else 0):
         text = f"{mean[cell]:.2f}"
         if len(names) <= 5 and process.batch_shape[0] > 1:

@@ -205,8 +205,8 @@ class Process:
         wait = grid - torch.tensor(cuts.time)[:, None]
         for b, q in (wait < 0).nonzero()[:1].tolist():
             raise DataError(
-                f"t={float(grid[b, q])} lies before sequence {draws.windows.data.ids[b]}'s forecast "
-                f"origin, {cuts.time[b]}. Give times on the sequence's clock, not waits."
+                f"t={float(grid[b, q])} lies before sequence {draws.windows.data.ids[b]}'s "
+                f"forecast origin, {cuts.time[b]}. Give times on the sequence's clock, not waits."
             )
         return self._answer(draws.map(question, cuts, wait, cost=cost), gridded)
 

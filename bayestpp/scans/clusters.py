@@ -72,7 +72,7 @@ def _generations(
                         time += rng.standard_exponential() * lag
                     time = np.int64((np.float64(time).view(np.int64) & ~bits) | d).view(np.float64)
                     times[size] = time
-                    size += time <= horizon
+                    size += int(time <= horizon)
             born[d + 1] = size
         parents[:], first = born, False
     return times[:size]

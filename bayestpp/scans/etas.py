@@ -29,7 +29,9 @@ class EtasScan:
         self.arrays = (rows.gap, rows.target != NONE, rows.source != NONE, size, *spans)
         self.range = (float(size.min(initial=0.0)), float(size.max(initial=0.0)))
 
-    def __call__(self, weights: np.ndarray, *parameters: np.ndarray) -> tuple[np.ndarray, ...]:
+    def __call__(
+        self, weights: np.ndarray, *parameters: np.ndarray
+    ) -> tuple[np.ndarray | float, ...]:
         mu, gain, alpha, c, p = map(float, parameters[:5])
         if (nodes := self.decays.nodes(c, p)) is None:
             return tuple(np.full_like(x, np.nan) for x in (weights, *parameters))
@@ -66,7 +68,7 @@ def _scan(
     alpha: float,
     peak: float,
     live: np.ndarray,
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray | float, ...]:
     """A row's jump and its score's gradient are carried to the next, to make one loop of two."""
     M, unit, jumps = len(rates), np.exp(alpha * peak), np.empty(CHUNK)
     height, inverse_rates = shape[0, 0] * (gain * unit), 1.0 / rates
@@ -147,7 +149,7 @@ def coarse_events(windows: Windows, sizes: np.ndarray) -> np.ndarray:
 @jit
 def triggered(
     cells: np.ndarray, weights: np.ndarray, alphas: np.ndarray, cs: np.ndarray, ps: np.ndarray
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray | float, ...]:
     """For `bridge.fused`: how many events `coarse_events` trigger in their windows if K is 1."""
     alpha, c, q = alphas[()], cs[()], 1.0 - ps[()]
     value = d_alpha = d_c = d_p = 0.0

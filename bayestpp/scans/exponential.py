@@ -60,7 +60,7 @@ def _shared_decay(
     mu: np.ndarray,
     alpha: np.ndarray,
     shared_beta: np.ndarray,
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray | float, ...]:
     D, M, W, beta = len(mu), len(risk_sets), lanes.count(width), shared_beta[()]
     children, jump = np.zeros((D, W)), np.zeros((D + 1, W))  # jump[NONE + 1] stays 0
     background, offspring = np.zeros(M), np.zeros((M, W))  # summed over the types at risk
@@ -92,7 +92,7 @@ def _shared_decay(
                 state *= kept
                 age = age * kept + gap[n] * state
                 if target[n] != NONE:
-                    d = np.uint32(0 if W == 1 else target[n])
+                    d = np.uint32(0 if W == 1 else target[n])  # type: ignore[assignment]
                     gains = lanes.load(width, children, d)
                     intensity = mu[d] + beta * lanes.total(gains * state)
                     total, product = add_log(total, product, intensity)
@@ -143,7 +143,7 @@ def _pair_decays(
     mu: np.ndarray,
     alpha: np.ndarray,
     beta: np.ndarray,
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray | float, ...]:
     """O(D) per event: column s of R is kept as it was `since[s]` ago, at the last event of s."""
     D = len(mu)
     values, d_mu = np.zeros(len(weights)), np.zeros(D)

@@ -39,7 +39,7 @@ def wide_shared_decay(
     mu: np.ndarray,
     alpha: np.ndarray,
     shared_beta: np.ndarray,
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray | float, ...]:
     D, M, beta = len(mu), len(risk_sets), shared_beta[()]
     children, background, offspring = alpha.copy(), np.zeros(M), np.zeros((M, D))
     for m in range(M):
@@ -64,7 +64,7 @@ def wide_shared_decay(
                 clock = 0.0
             kept = decay(beta * clock)
             if target[n] != NONE:
-                d, level, moment = np.uint32(target[n]), 0.0, 0.0
+                d, level, moment = np.uint32(target[n]), 0.0, 0.0  # type: ignore[assignment]
                 for s in range(D):
                     level += children[d, s] * grown[s]
                     moment += children[d, s] * timed[s]

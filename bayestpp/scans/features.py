@@ -71,7 +71,7 @@ def _add(
     lag = age if area else (age + wait) * SLACK
     if lag > knots[-1]:
         return
-    for p in range(max(np.searchsorted(knots, lag) - 1, 0), len(table)):
+    for p in range(max(int(np.searchsorted(knots, lag)) - 1, 0), len(table)):
         if not area:
             _add_piece(sums, table, source, p, age + wait - knots[p], 1.0)
             return

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 
 # "nnan" and "ninf" stay off: likelihoods of -inf, and NaN from a diverging sampler, must survive.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from bayestpp.scans.jit import inline
 
+intrinsic: Any = extending.intrinsic  # its annotations do not describe calls from compiled code
 _INDEX = ir.IntType(32)
 
 

@@ -187,7 +187,7 @@ def _walk(
             features = _features(cut_times[k] - times[low:high], rates)
             for s in range(S):
                 for n in range(low, high):
-                    j, i, w = np.uint64(types[n]), np.uint64(n - low), weight[s, n]
+                    j, i, w = np.uint64(types[n]), np.uint64(n - low), weight[s, n]  # type: ignore[assignment]
                     for m in range(M + 2):
                         sums[s, k, j, m] += w * features[i, m]
     return sums

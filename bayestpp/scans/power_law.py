@@ -193,7 +193,7 @@ def _forward(
                     at_events[slot] = total
                     slot += 1
             row = last
-        for d in range(D):
+        for d in range(D):  # type: ignore[assignment]
             for s in range(J if risk_sets[span_risk[j], d] else 0):
                 total = 0.0
                 for k in range(M):

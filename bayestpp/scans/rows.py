@@ -54,8 +54,15 @@ def _build(windows: Windows, groups: Groups) -> Rows:
     end = np.insert(intervals.end[last], ahead, windows.start[warm])
     begin = np.insert(intervals.cuts.time[first], ahead, windows.times[windows.offsets[warm]])
     sequence = np.insert(intervals.cuts.sequence[first], ahead, warm)
+    gap, target, source, event, span_end = _lay_out(
+        windows.times, windows.types, windows.scored, begin, end, stop
+    )
     return Rows(
-        *_lay_out(windows.times, windows.types, windows.scored, begin, end, stop),
+        gap,
+        target,
+        source,
+        event,
+        span_end,
         span_length=end - begin,
         span_risk=np.insert(risk[first], ahead, len(sets)),
         span_group=np.insert(groups.index[first], ahead, groups.index[first[ahead]]),

@@ -189,8 +189,7 @@ class Excitation:
                         value.flatten(0, 1),
                         dims[1:],
                     )
-            index = torch.tensor(index)
-            picked[name] = value.index_select(0, index.ravel()).reshape(
+            picked[name] = value.index_select(0, torch.tensor(index).ravel()).reshape(
                 index.shape + value.shape[1:]
             )
         return picked

@@ -36,7 +36,7 @@ def grading_for(excitation: Excitation, baseline: Baseline) -> np.ndarray:
     """Waits after an event at which to start new panels, so that none is long for its age."""
     if excitation.smooth_between_knots and is_flat(baseline):
         return np.empty(0)
-    short = [] if excitation.smooth_between_knots else 3.0 ** np.arange(-6, 0)
+    short = np.empty(0) if excitation.smooth_between_knots else 3.0 ** np.arange(-6, 0)
     return np.append(short, 2.0 ** np.arange(50)) * excitation.model.time_scale
 
 

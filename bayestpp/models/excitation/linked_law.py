@@ -180,8 +180,8 @@ class LinkedLaw(TrailLaw):
         hit = (sums[..., :-1] <= level) & (level < sums[..., 1:])
         arguments[0] = arguments[0] * hit.flatten(1)
         left = (level - sums[..., :-1]).flatten(1).numpy()
-        weights = weights.flatten(1, 2).contiguous().numpy()
-        into = torch.from_numpy(quadrature.solve(self.link.code, left, weights, *arguments))
+        flat = weights.flatten(1, 2).contiguous().numpy()
+        into = torch.from_numpy(quadrature.solve(self.link.code, left, flat, *arguments))
         wait = ((start + self.link.scale * into.view_as(start)) * hit).sum(-1)
         return torch.where(hit.any(-1), wait, edges[..., -1]), hit.any(-1).numpy()
 

@@ -165,7 +165,8 @@ class TransformerEncoder(Encoder):
         return self.layers * self.hidden + 2  # each layer's input, the gap, and a 1
 
     def layout(self) -> Layout:
-        H, layout = self.hidden, {}
+        H = self.hidden
+        layout: Layout = {}
         for k in range(self.layers):
             layout |= linear_layout(f"query{k}", H, H) | linear_layout(f"pair{k}", H, 2 * H)
             layout |= linear_layout(f"mix{k}", H, H, 0.3) | linear_layout(f"up{k}", H, 2 * H)

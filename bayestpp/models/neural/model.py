@@ -220,7 +220,8 @@ class Neural(Model):
             del vars(self)["_snapshot"]
         if self.weights is None:
             return self._snapshot.encode(windows, member)
-        known = windows.cached("encodings", WeakKeyDictionary).setdefault(self, {})
+        by_model: Any = windows.cached("encodings", WeakKeyDictionary)
+        known = by_model.setdefault(self, {})
         if member not in known:
             flat = self.weights[member].detach().to(self.usable_device, torch.float64)
             weights, tokens = unpack(self.network.layout, flat), self.tokens(windows)
@@ -295,7 +296,7 @@ def _part(name: str, given: Any, kind: type, table: Mapping[str, Any]) -> Any:
     key = given.strip().lower().replace("-", "_") if isinstance(given, str) else None
     if key not in table:
         raise ModelError(f"{name} must be one of {list(table)} or such an object, not {given!r}.")
-    return table[key]()
+    return table[str(key)]()
 
 
 def _device(given: Any) -> str:

@@ -33,7 +33,7 @@ class Network:
     @cached_property
     def layout(self) -> Layout:
         H = self.encoder.hidden
-        layout = {"types": ((self.num_types + 1, 2 * H), 0.5)}
+        layout: Layout = {"types": ((self.num_types + 1, 2 * H), 0.5)}
         layout |= linear_layout("timing", len(_BUMPS) + 4, H)
         if self.num_covariates:
             layout |= linear_layout("covariates", self.num_covariates, H, 0.3)

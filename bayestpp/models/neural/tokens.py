@@ -142,7 +142,11 @@ def spans(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def beside(like: Tensor, array: Any) -> Tensor:
     """An array on the device of `like` and, if it holds floats, in its precision."""
-    tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, None, "WC"))
+    tensor = (
+        array
+        if isinstance(array, Tensor)
+        else torch.from_numpy(np.require(array, None, ["W", "C"]))
+    )
     return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
 

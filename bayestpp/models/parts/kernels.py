@@ -129,7 +129,12 @@ class Exponential(Kernel):
     def sites(self, model: Model) -> dict[str, Site]:
         links, dims = self.links(model), dict.fromkeys(_DECAY_DIMS[self.decay], model.num_types)
         used = {"source": links.any(0), "target": links.any(1), "pair": links}.get(self.decay)
-        beta = Site(dims, around(1 / model.time_scale, 2.0), unit=-1, mask=used)
+        beta = Site(
+            dims,
+            around(1 / model.time_scale, 2.0),
+            unit=-1,
+            mask=None if used is None else np.asarray(used),
+        )
         return {"alpha": self.strength(model), "beta": beta}
 
     def height(self, values: Values, lag: Tensor) -> Tensor:
