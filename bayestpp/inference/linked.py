@@ -1,22 +1,23 @@
-"""MAP under a link, by L-BFGS in coordinates where the posterior is about round.
+"""MAP under a link, by damped Newton steps (Levenberg 1944) on the exact density.
 
 Excitation and inhibition nearly cancel, so scaling each axis alone leaves a narrow ridge that
 takes thousands of steps to follow.
 """
 
-from math import isfinite
+from math import inf
 
 import numpy as np
 
 from bayestpp.data.windows import Windows
 from bayestpp.inference.engine.mode import Mode
-from bayestpp.inference.engine.target import Density, Target
+from bayestpp.inference.engine.target import Target
 from bayestpp.models.excitation.curvature import Curvature, curvature_for
 from bayestpp.models.hawkes import Hawkes
 
-_STEPS = 2_000
-_ROUND = 12  # steps before the curvature is found again
-_TOLERANCE = 1e-3  # of the log density still to be gained, and of that gained in the last round
+_STEPS = 500
+_TRIALS = 15
+_NEAR, _EXACT = 0.05, 1e-5  # posterior standard deviations from the peak, as a root mean square
+_SLOW = 0.9  # once near, a step that leaves this share of the squared distance ends the search
 
 
 @np.errstate(all="ignore")
@@ -46,41 +47,27 @@ def _climb(
     target: Target, curvature: Curvature, start: np.ndarray, steps: int | None
 ) -> tuple[float, np.ndarray, bool]:
     """The highest log density from `start`, with no Jacobian; where it is; whether it is a peak."""
-    density, left = target.density(jacobian=False), _STEPS if steps is None else steps
+    density = target.density(jacobian=False)
     places = {name: site.of(np.arange(target.size)) for name, site in target.layout.items()}
-    point, value = start, -np.inf
-    while left > 0:
-        # A heavy-tailed prior is flatter the further a weight is from 0.
-        prior = 1 / (target.spread**2 + np.where(target.positive, 0.0, point**2))
-        hessian = curvature(target.values(point), places) + np.diag(prior)
-        factor = np.linalg.cholesky(hessian + 1e-10 * np.diag(hessian.diagonal()))
-        before = value
-        value, point, slope, taken = _round(density, point, factor, min(left, _ROUND))
-        left -= max(taken, 1)
-        if value - before < _TOLERANCE:
-            return value, point, bool(slope @ slope / 2 < 50 * _TOLERANCE)
-    return value, point, False
-
-
-def _round(
-    density: Density, start: np.ndarray, factor: np.ndarray, steps: int
-) -> tuple[float, np.ndarray, np.ndarray, int]:
-    """The log density, the point, its whitened slope and the steps taken."""
-    from scipy.linalg import solve_triangular
-    from scipy.optimize import minimize
-
-    losses: list[float] = []
-
-    def point(z: np.ndarray) -> np.ndarray:
-        return start + solve_triangular(factor, z, lower=True, trans="T")
-
-    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = density(point(z))
-        if not isfinite(value + gradient.sum()):
-            return losses[0] + 1, np.zeros_like(z)  # an infinity would end the search
-        losses.append(-value)
-        return -value, -solve_triangular(factor, gradient, lower=True)
-
-    options = {"maxiter": steps, "gtol": 1e-4, "ftol": 0, "maxcor": _ROUND}
-    result = minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
-    return -result.fun, point(result.x), result.jac, result.nit
+    point, damping, distance = start, 1.0, inf
+    value, gradient = density(point)
+    for _ in range(_STEPS if steps is None else steps):
+        # A heavy-tailed prior is flatter the further a weight is from 0, and its steps are longer.
+        squares, gradient = np.where(target.positive, 0.0, point**2), gradient.copy()
+        prior = np.diag(1 / (target.spread**2 + squares))
+        hessian = curvature(target.values(point), places) + prior
+        before, distance = distance, np.mean(gradient * np.linalg.solve(hessian, gradient))
+        if distance < _EXACT**2 or _SLOW * before < distance < _NEAR**2:
+            break
+        for _ in range(_TRIALS):
+            step = np.linalg.solve(hessian + np.diag(damping / (1 + squares / 20)), gradient)
+            higher, slope = density(point + step)
+            if higher > value and np.isfinite(higher + slope.sum()):
+                break
+            damping *= 5
+        else:
+            break
+        quality = (higher - value) / (step @ gradient - step @ hessian @ step / 2)
+        damping = max(damping * (0.3 if quality > 0.6 else 1 if quality > 0.25 else 2), 1e-4)
+        point, value, gradient = point + step, higher, slope
+    return value, point, bool(distance < _NEAR**2)
