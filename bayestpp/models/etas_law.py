@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp import limits
 from bayestpp.models.magnitudes import MagnitudeRange
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
@@ -78,10 +77,7 @@ class AftershockLaw(Law):
             past.far,
             (sizes.lowest, sizes.step, sizes.width, self.reference),
             plan.horizon,
-            plan.most,
-            plan.terminating,
-            plan.absorbing,
-            limits.MAX_SIMULATED_EVENTS,
+            *plan.rules,
             rng,
         )
         check_room(len(waits))

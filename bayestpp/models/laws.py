@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp import limits
 from bayestpp.process.law import Law
-from bayestpp.process.numerics import constant, times_wait
+from bayestpp.process.numerics import constant, short_sum, times_wait
 from bayestpp.process.paths import Paths, Plan, check_room
 from bayestpp.scans import clusters
 from bayestpp.scans.branching import simulate_exponential
@@ -45,19 +44,19 @@ class DecayLaw(Law):
     def _merged(self) -> "DecayLaw":
         """All types as one, which is cheaper to evaluate when they share their decays."""
         if self.beta.shape[1] == 1:
-            mass, beta = self.mass.sum(2, keepdim=True), self.beta
+            mass, beta = short_sum(self.mass, 2)[:, :, None].contiguous(), self.beta
         else:
             mass, beta = self.mass.flatten(2)[:, :, None], self.beta.flatten(1)[:, None]
-        return DecayLaw(self.mu.sum(-1, keepdim=True), mass, self.alpha, beta)
+        return DecayLaw(short_sum(self.mu)[..., None], mass, self.alpha, beta)
 
     def hazard(self, wait: Tensor) -> Tensor:
         beta = self.beta[:, None, None]
         kernel = beta * torch.exp(-beta * wait[..., None, None])
-        return self.mu[:, :, None] + _sum_last(self.mass[:, :, None] * kernel)
+        return self.mu[:, :, None] + short_sum(self.mass[:, :, None] * kernel)
 
     def cumulative(self, wait: Tensor) -> Tensor:
         spent = torch.expm1(-times_wait(self.beta[:, None, None], wait[..., None, None]))
-        excited = _sum_last(self.mass[:, :, None] * spent)
+        excited = short_sum(self.mass[:, :, None] * spent)
         return times_wait(self.mu[:, :, None], wait[..., None]) - excited
 
     def total_hazard(self, wait: Tensor) -> Tensor:
@@ -128,10 +127,7 @@ class DecayLaw(Law):
             *arrays,
             plan.at_risk,
             plan.horizon,
-            plan.most,
-            plan.terminating,
-            plan.absorbing,
-            limits.MAX_SIMULATED_EVENTS,
+            *plan.rules,
             rng,
         )
         check_room(len(waits))
@@ -150,7 +146,3 @@ def _long_path(plan: Plan, rng: np.random.Generator, *arrays: np.ndarray) -> Pat
     check_room(int(size))
     waits, types = clusters.simulate_clusters(mu[0], alpha, beta, mass[0], horizon, rng)
     return Paths(np.array([[min(len(waits), plan.most)]]), waits[: plan.most], types[: plan.most])
-
-
-def _sum_last(x: Tensor) -> Tensor:
-    return x[..., 0] if x.shape[-1] == 1 else x.sum(-1)

@@ -11,7 +11,6 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from bayestpp import limits
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import ModelError
 from bayestpp.models.parts.background import WithBackground
@@ -149,7 +148,7 @@ class CorrectingLaw(Law):
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         arrays = (x.contiguous().numpy(force=True) for x in (self.level, self.slope, self.alpha))
-        rules = plan.horizon, plan.most, plan.terminating, plan.absorbing
-        paths = Paths(*simulate_correcting(*arrays, *rules, limits.MAX_SIMULATED_EVENTS, rng))
+        rules = plan.horizon, *plan.rules
+        paths = Paths(*simulate_correcting(*arrays, *rules, rng))
         check_room(len(paths.waits))
         return paths

@@ -35,6 +35,11 @@ class Plan:
     terminating: bool
     absorbing: np.ndarray
 
+    @property
+    def rules(self) -> tuple[int, bool, np.ndarray, int]:
+        """What every compiled simulator takes after the horizon; last, the room for events."""
+        return self.most, self.terminating, self.absorbing, limits.MAX_SIMULATED_EVENTS
+
 
 @dataclass(frozen=True)
 class Paths:

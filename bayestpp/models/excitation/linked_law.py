@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp import limits
 from bayestpp.models.excitation.base import Births, Terms
 from bayestpp.models.excitation.linear import TrailLaw, merged
 from bayestpp.models.excitation.linked import (
@@ -131,10 +130,7 @@ class LinkedLaw(TrailLaw):
             *terms,
             at_risk.contiguous().numpy(),
             plan.horizon / scale,
-            plan.most,
-            plan.terminating,
-            plan.absorbing,
-            limits.MAX_SIMULATED_EVENTS,
+            *plan.rules,
             rng,
         )
         check_room(len(waits))

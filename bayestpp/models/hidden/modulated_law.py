@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp import limits
 from bayestpp.process import numerics
 from bayestpp.process.law import Law
 from bayestpp.process.paths import Paths, Plan, check_room
@@ -84,10 +83,8 @@ class ModulatedLaw(Law):
         arrays = (
             x.contiguous().numpy(force=True) for x in (self.state, self.rates, self.switching)
         )
-        rules = (plan.at_risk, plan.horizon, plan.most, plan.terminating, plan.absorbing)
-        lengths, waits, types = simulate_modulated(
-            *arrays, *rules, limits.MAX_SIMULATED_EVENTS, rng
-        )
+        rules = (plan.at_risk, plan.horizon, *plan.rules)
+        lengths, waits, types = simulate_modulated(*arrays, *rules, rng)
         check_room(len(waits))
         return Paths(lengths, waits, types)
 
