@@ -50,3 +50,8 @@ def test_docstring_examples_hold():
 
 def test_every_public_name_resolves():
     assert all(getattr(bayestpp, name) is not None for name in bayestpp.__all__)
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    assert set(bayestpp.__all__) <= set(listed)
