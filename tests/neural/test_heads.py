@@ -45,10 +45,12 @@ def test_integrals_match_the_hazard(head, silence):
     ("head", "straighten"),
     [("log_linear", np.log), ("softplus_linear", lambda x: np.log(np.expm1(x)))],
 )
-def test_linear_heads_are_linear(head, straighten):
+def test_linear_heads_are_linear_up_to_their_horizon(head, straighten):
     data = random_events(200)
     process = random_process(model_with(head), data)
-    rates = process.intensity(data.T_obs + np.linspace(0.1, 3, 5), data)[0].numpy()
+    horizon = process.model.head.edges[-1] * process.model.time_scale
+    rates = process.intensity(data.T_obs + horizon * np.linspace(0.1, 1, 5), data)[0].numpy()
+    assert_allclose(process.intensity(data.T_obs + 9 * horizon, data)[0, 0], rates[-1])
     slopes = np.diff(straighten(rates * process.model.time_scale), axis=0)
     assert_allclose(slopes, slopes[[0] * 4], rtol=1e-6)
     assert (abs(slopes) > 1e-4).all()

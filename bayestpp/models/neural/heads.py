@@ -167,7 +167,7 @@ class LogLinearHead(Head):
     """hazard = exp(a + b t), as in RMTPP (Du et al. 2016)."""
 
     outputs = 2
-    horizon = 0.99  # an exponential hazard cannot afford to rise through the longest gaps
+    horizon = 0.95  # an exponential hazard cannot afford to rise through the longest gaps
 
     def curve(self, given: Given) -> Curve:
         last, centre = self.edges[-1], np.outer(self.log_rates, [1.0, 0.0])
@@ -205,7 +205,7 @@ class SoftplusLinearHead(QuadratureHead):
     """hazard = softplus(a + b t), as in the Transformer Hawkes process (Zuo et al. 2020)."""
 
     outputs = 2
-    horizon = LogLinearHead.horizon
+    horizon = 0.99
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
         basis, centre = np.diag([2.0, 16.0 / self.edges[-1]]), np.outer(self.log_rates, [1.0, 0.0])
