@@ -93,7 +93,7 @@ class Forecast:
             values[0] = self.mixture(law).quantile(at)[0].numpy()
             return values
 
-        return self._collect(summary, False, 1, {"u": levels})
+        return self._collect(summary, False, 4, {"u": levels})
 
     def counts(
         self, wait: Any, *, seed: Any = 0, max_events: int = counting.MAX_EVENTS

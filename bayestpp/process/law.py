@@ -33,11 +33,11 @@ class Law(ABC):
 
     def total_hazard(self, wait: Tensor) -> Tensor:
         """(S, K, Q)."""
-        return self.hazard(wait).sum(-1)
+        return numerics.short_sum(self.hazard(wait))
 
     def total(self, wait: Tensor) -> Tensor:
         """Minus the log of the survival function, (S, K, Q)."""
-        return self.cumulative(wait).sum(-1)
+        return numerics.short_sum(self.cumulative(wait))
 
     def invert(self, level: Tensor) -> Tensor:
         """The wait at which `total` reaches `level`, or inf if it never does, (S, K, Q)."""

@@ -4,6 +4,7 @@ Both work in the logarithm of the wait, since hazards vary over many time scales
 """
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _NODES, _WEIGHTS = (torch.from_numpy(x / 2) for x in np.polynomial.legendre.leggauss(8))
 _NODES = _NODES + 0.5
 _TOLERANCE = 1e-8  # of one panel, relative to the whole integral
-_STRICT_PANELS, _PANELS_PER_DIGIT = 150, 80  # a very rough hazard then gives up digits, to end
+_STRICT_PANELS = 200  # after these the tolerance grows, so that the roughest hazard still ends
 _FIRST_WIDTH, _WIDEST = 1.5, 7.0  # of a panel, in log wait
 _LAST_LEVEL = 40.0  # of the cumulative hazard, past which survival is negligible
 _SHORTEST, _LONGEST = 1e-290, 1e290
@@ -58,6 +59,11 @@ def times_wait(rate: Tensor, wait: Tensor) -> Tensor:
     if not endless.any():
         return rate * wait
     return torch.where(endless & (rate > 0), inf, rate * wait.masked_fill(endless, 0.0))
+
+
+def short_sum(x: Tensor, dim: int = -1) -> Tensor:
+    """`x.sum(dim)`, which torch does slowly over a few entries."""
+    return reduce(torch.add, x.unbind(dim)) if 0 < x.shape[dim] <= 6 else x.sum(dim)
 
 
 def invert(law: "Law", level: Tensor, tolerance: float = 1e-12) -> Tensor:
@@ -152,11 +158,11 @@ def _split_by_type(law: "Law", wait: Tensor, *, survive: bool) -> Tensor:
             weights, known = weights * torch.exp(-panel.at_nodes(law.total)), panel.chance
         else:
             known = panel.total_after - panel.total_before
-        parts = (panel.at_nodes(law.hazard) * weights[..., None]).sum(-2)
+        hazard = panel.at_nodes(law.hazard)
+        parts = (weights[..., None, :] @ hazard)[..., 0, :]
         if not parts.isfinite().all():  # a hazard that overflows, where nothing survives
-            hazard = panel.at_nodes(law.hazard).masked_fill(weights[..., None] == 0, 0.0)
-            parts = (hazard * weights[..., None]).sum(-2)
-        error = (parts.sum(-1) - known).abs() / (whole[..., panel.columns].maximum(known) + 1e-6)
+            parts = (hazard.masked_fill(weights[..., None] == 0, 0.0) * weights[..., None]).sum(-2)
+        error = (short_sum(parts) - known).abs() / (whole[..., panel.columns].maximum(known) + 1e-6)
         return _shares(parts) * known[..., None], error
 
     start = torch.nn.functional.pad(end[..., :-1], (1, 0))
@@ -166,7 +172,7 @@ def _split_by_type(law: "Law", wait: Tensor, *, survive: bool) -> Tensor:
 
 
 def _shares(parts: Tensor) -> Tensor:
-    summed = parts.sum(-1, keepdim=True)
+    summed = short_sum(parts)[..., None]
     return parts / torch.where(summed > 1e-150, summed, 1.0)
 
 
@@ -196,8 +202,8 @@ def _integrate(
         waits, weights = _nodes(low * going, high)
         after = law.total(high)
         parts, error = rule(Panel(columns, waits, weights, torch.where(going, before, 0.0), after))
-        digits = max(tried - _STRICT_PANELS, 0) / _PANELS_PER_DIGIT
-        error = error.detach().nan_to_num(0.0) / (_TOLERANCE * 10**digits)
+        tolerance = _TOLERANCE * max(tried / _STRICT_PANELS, 1) ** 5
+        error = error.detach().nan_to_num(0.0) / tolerance
         kept = going & ((error <= 1) | (high <= _SHORTEST) | (high - low < 1e-13 * high))
         parts = torch.where(kept[..., None], parts, 0.0)
         sums = parts if sums is None else sums.index_add(2, columns, parts)
