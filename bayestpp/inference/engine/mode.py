@@ -1,6 +1,7 @@
 """The maximum of a posterior, and the Gaussian that fits it there."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +22,7 @@ _LAPLACE_STEPS = 1_000
 _MAP_STEPS = 10_000
 _SMALL_MATRIX = 128
 _USELESS_MISFIT = 1e4
+_SAME_HEIGHT = 2.0  # a point this little below a peak, and within its width, belongs to it
 _RIVAL_LOG_MASS = 3.0  # another mode counts if it holds about 5% of the best one's mass
 
 
@@ -109,7 +111,7 @@ def laplace(target: Target) -> Laplace:
     Sites marked `near_zero` get softplus coordinates as wide as their posterior.
     """
     density = target.density()
-    peaks = [_interior_peak(target, density, start, _LAPLACE_STEPS) for start in target.starts]
+    peaks = _interior_peaks(target, density, _LAPLACE_STEPS)
     peaks = sorted((peak for peak in peaks if peak.converged), key=lambda peak: -peak.value)
     for i, peak in enumerate(peaks):
         if (gaussian := _gaussian_at(target, peak, peaks[i + 1 :])).misfit < _USELESS_MISFIT:
@@ -154,10 +156,8 @@ def maximise(target: Target, *, steps: int | None = None) -> Mode:
     """
     steps = _MAP_STEPS if steps is None else steps
     barrier, density = target.density(), target.density(jacobian=False)
-    peaks = []
-    for start in target.starts:
-        inside = _interior_peak(target, barrier, start, min(steps // 2, _LAPLACE_STEPS))
-        peaks.append(_polish(target, density, inside, steps - inside.steps))
+    insides = _interior_peaks(target, barrier, min(steps // 2, _LAPLACE_STEPS))
+    peaks = [_polish(target, density, inside, steps - inside.steps) for inside in insides]
     best = max(peaks, key=lambda peak: peak.value)
     return Mode(target.values(best.point), best.value, best.converged)
 
@@ -166,9 +166,27 @@ def _widest(target: Target) -> np.ndarray:
     return 3 * target.spread
 
 
-def _interior_peak(target: Target, density: Density, start: np.ndarray, steps: int) -> Peak:
+class _KnownPeak(Exception):
+    """A climb has come to a peak that an earlier one found."""
+
+
+def _interior_peaks(target: Target, density: Density, steps: int) -> list[Peak]:
+    """The distinct peaks that the starts lead to."""
+    peaks: list[Peak] = []
+
+    def watched(u: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = density(u)
+        for peak in peaks:
+            below = peak.converged and peak.value - _SAME_HEIGHT < value < peak.value + 0.01
+            if below and (np.abs(u - peak.point) < peak.scale).all():
+                raise _KnownPeak
+        return value, gradient
+
     scale = np.minimum(target.spread, 1)
-    return climb(density, start, scale, _widest(target), tolerance=0.05, steps=steps)
+    for start in target.starts:
+        with suppress(_KnownPeak):
+            peaks.append(climb(watched, start, scale, _widest(target), tolerance=0.05, steps=steps))
+    return peaks
 
 
 def _polish(target: Target, density: Density, peak: Peak, steps: int) -> Peak:
@@ -192,6 +210,7 @@ def _polish(target: Target, density: Density, peak: Peak, steps: int) -> Peak:
         tolerance=1e-5,
         steps=steps,
         lowest=np.where(positive, 1e-12 * start, -np.inf),
+        measured=peak.converged,
     )
     return top._replace(point=coordinates(top.point))
 

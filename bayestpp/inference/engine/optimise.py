@@ -31,10 +31,12 @@ def climb(
     tolerance: float,
     steps: int,
     lowest: np.ndarray | None = None,
+    measured: bool = False,
 ) -> Peak:
     """L-BFGS, restarted with fresh scales until the slope per width is under `tolerance`.
 
-    Scales stay under `widest`, and coordinates above `lowest`.
+    Scales stay under `widest`, and coordinates above `lowest`. Scales that were `measured`
+    nearby are renewed only if the climb stalls.
     """
     point, used = start, 0
     floor = np.full(len(start), -math.inf) if lowest is None else lowest
@@ -48,13 +50,19 @@ def climb(
         point, value, taken = _lbfgs(density, point, value, scale, floor, tolerance / 2, budget)
         used += max(taken, 1)
         gradient = density(point)[1].copy()
-        scale = balance(density, point, gradient, scale, widest)
-        slope = np.maximum(gradient * scale, (floor - point) / scale)
-        converged = bool(np.abs(slope).max() < tolerance)
+        if not (measured and _steepest(gradient, scale, floor - point) < tolerance):
+            scale = balance(density, point, gradient, scale, widest)
+        slope = _steepest(gradient, scale, floor - point)
+        converged = slope < tolerance
         if converged or (attempt and value - before < tolerance**2 / 100):
-            converged = bool(np.abs(slope).max() < max(tolerance, 0.01))  # rounding stopped it
+            converged = slope < max(tolerance, 0.01)  # rounding stopped it
             break
     return Peak(point, value, scale, converged, used)
+
+
+def _steepest(gradient: np.ndarray, scale: np.ndarray, to_floor: np.ndarray) -> float:
+    """The largest slope per width that the floor does not block."""
+    return float(np.abs(np.maximum(gradient * scale, to_floor / scale)).max())
 
 
 def _lbfgs(
