@@ -4,6 +4,11 @@ With q the fastest exit rate, B = I + A / q has no negative entry, and exp(A w) 
 exp(-q w) exp(B q w). The fraction of q w takes a Taylor series, and each binary digit of its whole
 part takes one repeated square of exp(B). Nothing is subtracted, so small entries keep their
 precision, and repeated or complex eigenvalues need no care.
+
+The diagonal of A holds an event rate only to within the rounding of q, so the log scale is in doubt
+by a few roundings of q w. It is lowered by that much: nothing for any chain that data can resolve,
+and a very low likelihood for one that switches 1e15 times between events, where an optimiser would
+otherwise climb the error.
 """
 
 from math import prod
@@ -17,6 +22,7 @@ from bayestpp.scans.jit import inline, jit
 
 _TERMS = 19  # 1 / 19! is below the rounding of a float
 _DIGITS = 1024
+_DOUBT = 2e-15  # bounds the rounding error of a log scale, per unit of q w
 
 SAFE_DECAY = 200.0
 """Up to this exit rate times wait, no state's chance of staying is lost to underflow."""
@@ -181,7 +187,7 @@ def _exponentials(
                 scale += square_log[digit] + np.log(mass)
             whole, digit = half, digit + 1
         _add(matrices[w], partial[used], 1.0)
-        scales[w] = scale
+        scales[w] = scale - _DOUBT * steps
         if not backward:
             continue
         d_now[:] = 0.0
