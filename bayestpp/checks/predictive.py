@@ -51,10 +51,28 @@ class PredictiveCheck:
     prob: float
 
     @property
+    def passed(self) -> bool:
+        """Whether the replicates miss no statistic."""
+        return not self._missed
+
+    @property
+    def _missed(self) -> list[str]:
+        level, least = 0.05 / len(self.table), 2 / (len(self.replicates) + 1)
+        poor = self.table["p_value"] <= max(level, least) * (1 + 1e-9)
+        if least > level:  # too few replicates to show so small a chance, so distance decides
+            from scipy import stats
+
+            simulated, reach = self.replicates, stats.t.isf(level / 2, len(self.replicates) - 1)
+            median = self.table["median"]
+            miss = self.table["observed"] - median
+            own_side = (simulated - median).where((simulated - median) * miss >= 0)
+            poor &= miss.abs() > reach * (own_side**2).mean() ** 0.5
+        return list(self.table.index[poor])
+
+    @property
     def verdict(self) -> str:
-        """Which statistics lie beyond nearly all of the replicates, in words."""
-        least = max(0.05 / len(self.table), 2 / (len(self.replicates) + 1))
-        poor = self.table.index[self.table["p_value"] <= least * (1 + 1e-9)]
+        """Which statistics the replicates miss, at the 5% level allowing for their number."""
+        poor = self._missed
         text = f"Simulations do not reproduce the observed {', '.join(poor)}."
         text = text if len(poor) else "Simulations reproduce every statistic."
         return text + f" {self.capped_fraction:.0%} of them exploded." * (self.capped_fraction > 0)

@@ -58,6 +58,16 @@ class Residuals:
     prob: float
 
     @property
+    def passed(self) -> bool:
+        """Whether there were events to test, and neither all nor one type's show a misfit."""
+        return bool(self.ks_pvalue >= 0.05) and not self._poor_types
+
+    @property
+    def _poor_types(self) -> list[Any]:
+        pvalues = self.by_type["ks_pvalue"].dropna()
+        return list(pvalues.index[pvalues * len(pvalues) < 0.05])
+
+    @property
     def verdict(self) -> str:
         """The test's outcome at the 5% level, in words."""
         if np.isnan(self.ks_pvalue):
@@ -65,8 +75,7 @@ class Residuals:
         test = f"Kolmogorov-Smirnov distance {self.ks_statistic:.3f}, p = {self.ks_pvalue:.2g}"
         if self.ks_pvalue < 0.05:
             return f"The model misses something in the timing of events ({test})."
-        pvalues = self.by_type["ks_pvalue"].dropna()
-        if poor := list(pvalues.index[pvalues * len(pvalues) < 0.05]):
+        if poor := self._poor_types:
             return f"All types together show no misfit ({test}), but these do: {poor}."
         return f"The timing of events shows no misfit ({test})."
 
