@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -40,7 +40,7 @@ def evaluate(
     force: Force = False,
 ) -> None:
     """Score a fit's prediction of each next event, and test its residuals."""
-    output.claim(force, [out], [fit, table, reading.subjects])
+    output.claim(force, {".csv": out}, [fit, table, reading.subjects])
     import pandas as pd
 
     from bayestpp.report import tables
@@ -53,24 +53,27 @@ def evaluate(
     metrics = tpp.evaluate_tpp(posterior, data, roles)
     test = tpp.residuals(posterior, data, seed=seed)
     metrics |= {"ks_statistic": test.ks_statistic, "ks_pvalue": test.ks_pvalue}
-    checks = {"residuals": (test.by_type.reset_index(), test.verdict)}
+    checks: dict[str, tuple[pd.DataFrame, Any]] = {"residuals": (test.by_type.reset_index(), test)}
     if predictive:
         check = tpp.posterior_check(posterior, data, seed=seed)
-        checks["predictive"] = (check.table.reset_index(), check.verdict)
+        checks["predictive"] = (check.table.reset_index(), check)
     output.warn_if_unconverged(posterior, fit)
     if table is None:
         output.note("These are the training data, which flatter a fit; name a table of others.")
     output.save_csv(pd.DataFrame([metrics]), out, force)
     if as_json:
-        parts = {name: {"verdict": text, "table": rows} for name, (rows, text) in checks.items()}
+        parts = {
+            name: {"passed": x.passed, "verdict": x.verdict, "table": rows}
+            for name, (rows, x) in checks.items()
+        }
         output.show_json(**metrics, **parts)
         return
     output.show_facts(tables.data_facts(posterior.model.windows(data)))
     print()
     output.show_facts(metrics)
-    for name, (rows, verdict) in checks.items():
+    for name, (rows, result) in checks.items():
         output.show_table(rows, name.title())
-        output.say(verdict)
+        output.say(result.verdict)
 
 
 def compare(
@@ -86,7 +89,7 @@ def compare(
     force: Force = False,
 ) -> None:
     """Rank saved fits by how well they predict data that they have not seen."""
-    output.claim(force, [out], [*fits, test, reading.subjects])
+    output.claim(force, {".csv": out}, [*fits, test, reading.subjects])
     if len(set(fits)) < 2:
         raise DataError("Name two or more different saved fits to compare.")
     distinct = len({path.stem for path in fits}) == len(fits)
@@ -127,7 +130,7 @@ def backtest(
     force: Force = False,
 ) -> None:
     """Refit at past origins, and see whether the forecasts would have held."""
-    output.claim(force, [out], [table, reading.subjects])
+    output.claim(force, {".csv": out}, [table, reading.subjects])
     if origin and origins:
         raise DataError("Give --origins or --origin, not both.")
     data = inputs.read(table, reading)
@@ -167,7 +170,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a saved fit."""
     out = out or fit.with_suffix(".html")
-    output.claim(force, [out], [fit])
+    output.claim(force, {".html": out}, [fit])
     tpp.write_report(
         tpp.load(fit),
         out,

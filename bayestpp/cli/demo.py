@@ -23,7 +23,7 @@ def demo(
     The files are named bayestpp-demo.*, with a number added if those names are taken.
     """
     saved, picture, page = _free_names(folder.expanduser(), (".nc", ".png", ".html"))
-    output.claim(False, [saved, picture, page], [])
+    output.claim(False, {path.suffix: path for path in (saved, picture, page)}, [])
     output.say("The M7.1 Ridgecrest earthquake of July 2019 and a week of aftershocks (USGS).")
     output.say("The first day, whose record is incomplete, is used as history only.", "")
 

@@ -46,7 +46,10 @@ def forecast(
         Option(metavar="U", help="The wait that holds an event with this chance. Repeatable."),
     ] = None,
     at_step: Annotated[
-        str | None, Option(metavar="STEP", help="The step or time of the outcome, or 'now'.")
+        str | None,
+        Option(
+            metavar="STEP", help="The outcome's step, as your table counts; its time; or 'now'."
+        ),
     ] = None,
     max_events: Annotated[
         int, Option(min=1, metavar="N", help="Cut a simulated path here.")
@@ -62,12 +65,15 @@ def forecast(
     With no question asked, it gives the chance of each outcome if the model has outcomes, and
     otherwise quantiles of the wait for the next event.
     """
-    output.claim(force, [out], [fit, table, reading.subjects])
+    output.claim(force, {".csv": out}, [fit, table, reading.subjects])
     from bayestpp.report import tables
 
     posterior = tpp.load(fit)
     data = inputs.data_for(posterior, table, reading, scoring=False)
     outcome_at = False if at_step is None else inputs.number_or_text(at_step)
+    first = inputs.first_step(posterior, reading)
+    if at_step is not None and not isinstance(outcome_at, str):
+        outcome_at -= first
     if not (within or quantile or at_step):
         if getattr(posterior.model, "labels", ()):
             outcome_at = None
@@ -85,6 +91,8 @@ def forecast(
         max_events=max_events,
         seed=seed,
     )
+    for name in {"origin", "step"} & set(rows) if first else ():
+        rows[name] += first
     output.warn_if_unconverged(posterior, fit)
     output.save_csv(rows, out, force)
     unit = ahead.windows.data.clock.unit
@@ -122,13 +130,16 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Simulate events or scores, and write the new ones as CSV."""
-    output.claim(force, [out], [source, table, reading.subjects])
+    output.claim(force, {".csv": out}, [source, table, reading.subjects])
     if within is None and events is None:
         raise DataError("Say when to stop: give --within, --events, or both.")
     import numpy as np
 
     rng = np.random.default_rng(seed)
+    posterior = None
     if at:
+        if table is None:
+            inputs.check_no_table(reading, "unit")
         process = inputs.model_for(source, settings, reading).at(**inputs.keywords(at))
         past = None if table is None else inputs.read(table, reading)
     else:
@@ -143,9 +154,15 @@ def simulate(
     tpp.limits.check(paths * len(past), "MAX_SIMULATED_EVENTS", "paths", "Ask for fewer.")
     chosen = rng.integers(int(np.prod(process.batch_shape)), size=paths)
     process = type(process)(model, {k: x[chosen] for k, x in process.flat.items()}, (paths,))
-    until = None if within is None else past.T_obs + float(past.clock.durations(within))
+    until = None
+    if within is not None:
+        if not (wait := float(past.clock.durations(within))) >= 0:
+            raise DataError(f"--within must be 0 or more, not {within}.")
+        until = past.T_obs + wait
     sample = process.sample(past, until=until, num_steps=events, seed=rng, max_events=max_events)
     rows = _new_rows(sample, past)
+    if "step" in rows:
+        rows["step"] += inputs.first_step(posterior, reading)
     output.save_csv(rows, out, force)
     if as_json:
         output.show_json(sequences=len(sample), capped=sample.capped.sum(), rows=rows)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import bayestpp as tpp
+from bayestpp.cli import output
 from bayestpp.cli.options import Fitting, Reading
 from bayestpp.errors import DataError, ModelError
 
@@ -14,6 +15,7 @@ _WRITTEN = {"sheet", "separator", "encoding", "decimal", "missing"}
 _SCORES_ONLY = {"scores", "step", "item", "first_step", "last_step", "num_symbols"}
 _OF_ONE_FILE = {"subjects", "subjects_sheet", "score_from", "sheet", "separator", "encoding"}
 _OF_ONE_FILE |= {"decimal", "repeated_hour", *_ROLES}
+_MOST_MISSED = 10  # so many expected events are all absent by chance once in 22,000 times
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -66,9 +68,26 @@ def number_or_text(text: str) -> Any:
 def remembered(reading: Reading) -> dict[str, Any]:
     """The options that hold for other tables of the same kind. A date as `end` does not."""
     given = {name: x for name, x in reading.given().items() if name not in _OF_ONE_FILE}
-    if sum(map(str.isdigit, end := given.get("end", ""))) >= (3 if end[:1].isalpha() else 1):
+    if _is_time(given.get("end", "")):
         del given["end"]
     return given
+
+
+def _is_time(text: str) -> bool:
+    """Whether `text` is a number or a date, and not a word or a column such as end_2025."""
+    import pandas as pd
+
+    if not any(map(str.isdigit, text)):
+        return False
+    if not text[0].isalpha():
+        return True
+    return sum(map(str.isdigit, text)) > 2 and pd.notna(pd.to_datetime(text, errors="coerce"))
+
+
+def first_step(posterior: Any, reading: Reading) -> int:
+    """The number that the user's table gives to step 0."""
+    kept = posterior.metadata.get("reading", {}) if posterior is not None else {}
+    return int((kept | reading.given()).get("first_step", 0))
 
 
 def data_for(posterior: Any, source: Path | None, reading: Reading, *, scoring: bool) -> Any:
@@ -76,14 +95,16 @@ def data_for(posterior: Any, source: Path | None, reading: Reading, *, scoring: 
     given = reading.given()
     _refuse(given.keys() & _ROLES, "was settled by the fit. Fit again to change it.")
     if source is None:
-        _refuse(given, "describes a table, but none was given.")
+        check_no_table(reading)
         return posterior.data
     dropped = _OF_ONE_FILE if scoring else _OF_ONE_FILE | {"label", "last_step"}
     kept = {k: x for k, x in posterior.metadata.get("reading", {}).items() if k not in dropped}
     _check_complete(posterior, kept | given)
     data = read(source, Reading(**kept | given))
-    if scoring and not given.keys() & {"start", "score_from"}:
+    if scoring and not (kept | given).keys() & {"scores", "score_from"} and "start" not in given:
         _check_opening(posterior, data, source)
+    if not (scoring or (kept | given).keys() & {"end", "scores", "subjects"}):
+        output.note(f"{source.name} is taken to end at its last event; --end gives a later time.")
     return data
 
 
@@ -99,14 +120,19 @@ def _check_complete(posterior: Any, given: dict[str, Any]) -> None:
 
 
 def _check_opening(posterior: Any, data: Any, source: Path) -> None:
-    """Refuse to score the training period as a silence of a table that only follows it."""
+    """Refuse to score as a silence a part of the training period that a table leaves out."""
     old, new = posterior.model.windows(posterior.data), posterior.model.windows(data)
     closed = (old.end + old.shift).max()
     times = new.times + new.shift[new.data.sequence_index]
-    if len(times) and (new.start + new.shift).min() < closed < times.min():
+    if not len(times):
+        return
+    opened, first = (new.start + new.shift).min(), times.min()
+    seen = old.times + old.shift[old.data.sequence_index]
+    missed = ((opened < seen) & (seen < first)).sum() * len(new) / len(old)
+    if opened < closed < first or missed > _MOST_MISSED:
         raise DataError(
-            f"The events of {source.name} all follow the training data, but would be scored from "
-            "the fit's start. Say when their observation began with score_from=."
+            f"The events of {source.name} begin long after the fit's start, but would be scored "
+            "from it. Say when their observation began with score_from=."
         )
 
 
@@ -116,6 +142,24 @@ def model_for(name: str | None, settings: list[str] | None, reading: Reading) ->
         return tpp.create_model(name or default, **keywords(settings))
     except TypeError as error:
         raise ModelError(f"Cannot make the model {name or default} with --set: {error}.") from error
+
+
+def with_gate_for(model: Any, data: Any) -> Any:
+    """`model`, with its gate on the label whose scores fall: tables code a response as 1 or 0."""
+    if getattr(model, "gate", None) is None or data.labels is None:
+        return model
+    fell = ~model.gate.closed(data)
+    groups = {x: fell[[own == x for own in data.labels]] for x in model.labels}
+    shares = {label: group.mean() for label, group in groups.items() if len(group)}
+    best = max(shares, key=shares.__getitem__, default=None)
+    if best is None or shares[best] <= shares.get(model.gate.label, 1):
+        return model
+    output.note(f"Label {best} is taken as the response, since its scores fall most often.")
+    return replace(model, gate=replace(model.gate, label=best))
+
+
+def check_no_table(reading: Reading, *allowed: str) -> None:
+    _refuse(reading.given().keys() - set(allowed), "describes a table, but none was given.")
 
 
 def fit_options(fitting: Fitting, data: Any) -> dict[str, Any]:

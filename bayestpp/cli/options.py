@@ -65,7 +65,7 @@ Waits = Annotated[
     Option(
         "--within",
         metavar="WAIT",
-        help="A wait, such as 12h, 7d or a number in the data's unit. Repeatable.",
+        help="A wait, such as 12h, 7d or a number in the fit's unit. Repeatable.",
     ),
 ]
 Magnitudes = Annotated[

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_ROWS = 60
+_FORMATS = {".csv", ".tsv", ".xls", ".xlsx", ".json", ".jsonl", ".parquet", ".nc", ".html"}
+_FORMATS |= {".pdf", ".png", ".docx"}
 
 
 def printable(text: Any) -> str:
@@ -87,14 +89,27 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
-def claim(force: bool, outputs: list[Path | None], inputs: list[Any]) -> None:
-    """Refuse, before any work, to write over a file unasked, or over an input at all."""
+def claim(force: bool, outputs: Mapping[str, Path | None], inputs: list[Any]) -> None:
+    """Refuse, before any work, to write over a file unasked, or over an input at all.
+
+    `outputs` holds each file under the suffix of the format that it will be written in.
+    """
     taken = [Path(path).expanduser().resolve() for path in inputs if path is not None]
-    for path in filter(None, outputs):
-        if (target := path.expanduser().resolve()) in taken:
+    for suffix, path in outputs.items():
+        if path is None:
+            continue
+        target = path.expanduser().resolve()
+        if any(_same_file(target, other) for other in taken):
             raise ValueError(f"{path} is named twice. Give each output a file of its own.")
+        if str(path) == "-" or path.suffix.lower() in _FORMATS - {suffix}:
+            raise ValueError(f"{path}: This output is a {suffix} file, so name it as one.")
         files.writable(path, force)
         taken.append(target)
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    """Two names can be one file, as on a disk that ignores case."""
+    return one == other or (one.exists() and other.exists() and one.samefile(other))
 
 
 def save_csv(table: "pd.DataFrame", path: Path | None, force: bool) -> None:

@@ -113,14 +113,12 @@ class Content:
     @property
     def verdicts(self) -> list[tuple[str, bool, str]]:
         """Each check's name, whether it found nothing wrong, and its own words."""
-        timing = self.residuals.verdict
         found = [
             ("Convergence", self.posterior.converged, self.posterior.verdict),
-            ("Residuals", "shows no misfit" in timing, timing),
+            ("Residuals", self.residuals.passed, self.residuals.verdict),
         ]
         if self.check is not None:
-            simulations = self.check.verdict
-            found.append(("Simulations", "reproduce every" in simulations, simulations))
+            found.append(("Simulations", self.check.passed, self.check.verdict))
         return found
 
     def extent(self, part: EventDataset) -> str:
@@ -199,13 +197,13 @@ class Content:
             return [Picture(caption, partial(plots.outcome, self.forecast))]
         longest = None if self.within is None else self.forecast.waits(self.waits).max()
         options = {"min_magnitude": self.min_magnitude} if self.min_magnitude is not None else {}
+        band, fans = "The band shows doubt about the parameters.", "that doubt and chance together"
+        if len(self.posterior) == 1:
+            band, fans = "The fit is one point, so there is no band.", "chance alone"
         return [
+            Picture(band, partial(plots.cdf, self.forecast, longest, **options)),
             Picture(
-                "The band shows doubt about the parameters.",
-                partial(plots.cdf, self.forecast, longest, **options),
-            ),
-            Picture(
-                "The fans show that doubt and chance together.",
+                f"The fans show {fans}.",
                 partial(plots.counts, self.forecast, longest, seed=self.seed, max_events=self.cap),
             ),
         ]

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,14 +35,12 @@ def writable(path: str | PathLike[str], overwrite: bool) -> Path:
 def write(path: str | PathLike[str], fill: Callable[[Path], Any], overwrite: bool) -> Path:
     """Have `fill` write a file beside `path`, which takes that name only once it is whole."""
     target = writable(path, overwrite).resolve()
-    partial = target.with_name(f".partial-{uuid4().hex[:8]}{target.suffix}")
-    try:
+    with TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        partial = Path(folder, Path(path).name)  # its final name, which an archive records
         partial.touch(target.stat().st_mode & 0o777 if target.exists() else 0o666, exist_ok=False)
         fill(partial)
         writable(path, overwrite)
         partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
     return Path(path).expanduser()
 
 

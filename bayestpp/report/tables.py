@@ -44,6 +44,11 @@ def forecast_table(
     """A row for each answer. `quantity` says which of `TITLES` it is."""
     if not len(within) and (by_type or counts or min_magnitudes):
         raise DataError("Types, counts and magnitudes are forecast for a wait, so give within=.")
+    if len(levels) and len(min_magnitudes):
+        raise DataError(
+            "Quantiles are of the wait for an event of any size, so they do not go with "
+            "min_magnitude. Ask for the chance at several waits instead."
+        )
     parts, waits = [], list(within)
     sizes: list[Any] = list(min_magnitudes) or [None]
     for magnitude in sizes if waits else []:

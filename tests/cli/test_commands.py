@@ -115,6 +115,16 @@ def test_evaluate_scores_the_window_that_it_is_given(run, mu):
     assert "no misfit" in run("evaluate fit.nc --ignored-types view")
 
 
+def test_the_end_of_the_training_table_is_not_scored_from_its_start(run, mu):
+    pd.read_csv("orders.csv").query("placed > '2024-02-15'").to_csv("tail.csv")
+    assert "--score-from" in run("evaluate fit.nc tail.csv", 1)
+    result = run("evaluate fit.nc tail.csv --score-from 2024-02-15 --end 2024-03-01 --json")
+    counts = pd.read_csv("tail.csv")["kind"].value_counts()[["=buy", "view"]].to_numpy()
+    expected = (counts @ np.log(mu) - 15 * mu.sum()) / counts.sum()
+    assert result["ll_per_event"] == pytest.approx(expected)
+    assert run("evaluate fit.nc orders.csv --json")["residuals"]["passed"] is True
+
+
 def test_compare_ranks_and_refuses_other_windows(run):
     run(f"""fit {ORDERS} {FAST} --set "priors={{'mu': Gamma(900, 90)}}" -o wrong.nc""")
     line = "compare wrong.nc fit.nc --test later.csv --score-from 2024-04-01"
@@ -160,6 +170,25 @@ def test_score_tables_from_fit_to_outcome(run):
     assert {x["step"] for x in rows} == {3, 4}
 
 
+def test_a_response_coded_as_1_and_weeks_from_1_change_nothing(run):
+    table = pd.read_csv("scores.csv")
+    table.assign(ill=1 - table["ill"], week=table["week"] + 1).to_csv("coded.csv")
+    Path("from0.csv").write_text("id,week,phq\n1,0,3\n1,1,2\n")
+    Path("from1.csv").write_text("id,week,phq\n1,1,3\n1,2,2\n")
+    columns = "--scores phq --step week --sequence id --label ill --method map --seed 0"
+    run(f"fit scores.csv {columns} -o from0.nc")
+    run(f"fit coded.csv {columns} --first-step 1 -o from1.nc")
+    assert [tpp.load(f"from{k}.nc").model.gate.label for k in (0, 1)] == [0, 1]
+    plain = run("forecast from0.nc from0.csv --at-step 2 --json")["forecasts"][0]
+    coded = run("forecast from1.nc from1.csv --at-step 3 --json")["forecasts"][1]
+    assert (coded["origin"], coded["step"], coded["label"]) == (2, 3, 1)
+    assert coded["estimate"] == pytest.approx(plain["estimate"], abs=0.01)
+    rows = run("simulate from1.nc from1.csv --within 2 --paths 5 --seed 0 --json")["rows"]
+    assert {x["step"] for x in rows} == {3, 4}
+    run(f"fit coded.csv {columns} --first-step 1 --set gate=None -o ungated.nc")
+    assert tpp.load("ungated.nc").model.gate is None
+
+
 def test_report_is_named_after_the_fit(run, mu):
     run("report fit.nc --within 1d")
     assert f"{1 - np.exp(-mu.sum()):.1%}" in Path("fit.html").read_text(encoding="utf-8")
@@ -192,6 +221,13 @@ def test_models_lists_and_describes(run):
         ("forecast fit.nc --prob 90", 2, "0.9"),
         ("forecast fit.nc --witin 1d", 2, "--within"),
         ("simulate fit.nc", 1, "--events"),
+        ("simulate fit.nc --within -1", 1, "--within must be 0 or more"),
+        ("simulate poisson --at mu=1 --within 3 --start 5", 1, "--start describes a table"),
+        ("forecast fit.nc --within 1 --quantile 0.5 --min-magnitude 6", 1, "of any size"),
+        ("forecast fit.nc -o next.xlsx", 1, "is a .csv file"),
+        ("forecast fit.nc -o -", 1, "is a .csv file"),
+        (f"fit {ORDERS} -o rates.csv", 1, "is a .nc file"),
+        ("report fit.nc -o fit.pdf", 1, "is a .html file"),
     ],
 )
 def test_errors_are_one_line(run, line, status, words):
@@ -232,7 +268,7 @@ def test_keywords_become_options_but_users_words_stay():
 
 
 @pytest.mark.parametrize(
-    "end", ["latest", "last_event", "left", "day2", "2024-03-01", "9", "Jan 5 2024"]
+    "end", ["latest", "last_event", "left", "day2", "last_2025", "2024-03-01", "9", "Jan 5 2024"]
 )
 def test_only_an_end_that_is_no_time_is_remembered(end):
     assert ("end" in inputs.remembered(options.Reading(end=end))) == (end[0] in "ld")

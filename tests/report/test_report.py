@@ -6,6 +6,7 @@ from base64 import b64decode
 from html.parser import HTMLParser
 from io import BytesIO, StringIO
 from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         files.write(path, fail, overwrite=True)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.csv", "old")]
+
+
+def test_an_archive_holds_the_name_asked_for(tmp_path):
+    table = pd.DataFrame({"a": [1]})
+    path = files.write(tmp_path / "a.csv.zip", lambda file: files.write_csv(table, file), False)
+    with ZipFile(path) as archive:
+        assert archive.namelist() == ["a.csv"]
 
 
 def cohort():
