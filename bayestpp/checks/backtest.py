@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bayestpp.checks import holdout, many, scores
+from bayestpp.checks import many, scores
+from bayestpp.checks.cutting import known_types, step_end, until
 from bayestpp.checks.fitted import evenly, in_steps, num_items, untrained
 from bayestpp.checks.origins import Origin, read_origins
 from bayestpp.checks.replicate import absorbed
@@ -20,6 +21,7 @@ from bayestpp.data.grid import spread
 from bayestpp.errors import DataError, ModelError
 from bayestpp.forecast.bands import check_prob
 from bayestpp.forecast.counts import MAX_EVENTS, MIN_PATHS
+from bayestpp.inference.rounding import resolution_of
 from bayestpp.models.base import Model
 from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.poisson import Poisson
@@ -89,8 +91,9 @@ def backtest(
     Parameters
     ----------
     model
-        What is left unset, such as knots and the time scale, is read from each origin's past. A
-        model that is bound already keeps what it read then.
+        What is left unset, such as knots, the time scale and the types, is read from each origin's
+        past. Events of a type that is new count as `observed`, but have no `log_score`; give `D`
+        to foresee them. A model that is bound already keeps what it read then.
     origins
         Times on the sequences' clocks, dates, or how many to space over the second half of the
         data. An origin's seed follows from `seed` and its own time.
@@ -113,13 +116,14 @@ def backtest(
     if "validation" in options:
         raise ModelError("A backtest takes no validation data, which could hold its future.")
     model = untrained(model)
-    windows = model.bind(data).windows(data)  # for the windows alone: no fit sees this binding
+    reader = model.bind(data)  # for windows alone: no fit sees this binding
+    windows = reader.windows(data)
     waits = windows.data.clock.durations(wait)
     if waits.ndim or not 0 < waits < np.inf:
         raise DataError(f"wait must be one positive number or duration, not {wait!r}.")
     chosen, root = read_origins(origins, windows, float(waits)), many.root_seed(seed)
     source = windows.data if model.is_bound else model.as_dataset(data)
-    common = model, source, windows.start, absorbed(windows), float(waits), prob, options
+    common = model, reader, source, windows.start, absorbed(windows), float(waits), prob, options
     jobs = {
         f"origin {x.label}": partial(_one, *common, x, many.seed_for(root, f"{x.key:.12g}"))
         for x in chosen
@@ -132,6 +136,7 @@ def backtest(
 
 def _one(
     model: Model,
+    reader: Model,
     data: EventDataset,
     start: np.ndarray,
     closed: np.ndarray,
@@ -145,19 +150,32 @@ def _one(
     fitting, paths, plain = np.random.default_rng(seed).spawn(3)
     begun = start <= origin.times
     data, now = data[begun], origin.times[begun]
-    past, running = holdout.until(data, now), data.T_obs > now
-    future = data[running].window(now[running], now[running] + wait)
-    # A window that an absorbing event closed would have gone on without it.
-    horizon = np.where(closed[begun][running], wait, future.T_obs - past.T_obs[running])
+    running = data.T_obs > now
+    observed = int(reader.num_scored_events(data.window(now, now + wait))[running].sum())
+    past, opens, closes, step = until(data, now), now, now + wait, 0.0
+    if not in_steps(model):
+        step = resolution_of(reader, past, options.get("resolution"))
+    if step:
+        opens, closes = (step_end(reader.windows(past), step, x) for x in (opens, closes))
+        if not (closes > opens)[running].any():
+            raise DataError(f"Times are rounded to {step:g}, so wait must be at least that long.")
+    model, data = known_types(model, data, now, reader.windows(data).schema.roles)
+    past = until(data, now, opens if step else None)
     posterior = many.fit_quietly(model, past, fitting, options)
-    if posterior.resolution and not in_steps(model):
-        future = spread(posterior.model.windows(future), posterior.resolution)
-    row = _row(posterior.process, past[running], future, horizon, prob, paths)
+    future = until(data, now + wait, closes if step else None)
+    if step:
+        past, future = (spread(posterior.model.windows(x), step) for x in (past, future))
+        past = past.window(end=opens)
+    future = future[running].window(opens[running], closes[running])
+    # A window that an absorbing event closed would have gone on without it.
+    end = np.where(closed[begun][running], closes[running], future.T_obs)
+    scoring = observed, np.maximum(end - past.T_obs[running], 0.0), prob
+    row = _row(posterior.process, past[running], future, *scoring, paths)
     past, future = (x.replace(covariates=None, labels=None) for x in (past, future))
     baseline = _constant_rates(posterior.model, past, plain)
     return (
         row | {"converged": posterior.converged},
-        _row(baseline, past[running], future, horizon, prob, plain),
+        _row(baseline, past[running], future, *scoring, plain),
     )
 
 
@@ -165,12 +183,13 @@ def _row(
     process: Process,
     past: EventDataset,
     future: EventDataset,
+    observed: int,
     horizon: np.ndarray,
     prob: float,
     rng: np.random.Generator,
 ) -> dict[str, Any]:
     counts, capped = _counts(evenly(process.on(past)), horizon, rng)
-    observed, draws = int(process.num_scored_events(future).sum()), process.on(future)
+    draws = process.on(future)
     low, high = (1 - prob) / 2, (1 + prob) / 2
     median, lower, upper = np.quantile(counts, [0.5, low, high], method="inverted_cdf")
     below, upto = (counts < observed).mean(), (counts <= observed).mean()

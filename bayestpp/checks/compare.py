@@ -22,6 +22,8 @@ from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.inference.posterior import Posterior
 
+_RUN, _MOST_SEEN = 8, 0.05  # events in a row that identify data, and the share that may recur
+
 
 def compare(
     fits: Mapping[Hashable, Fitted],
@@ -47,7 +49,8 @@ def compare(
         Name to Posterior; with `test`, a Process will do. All must score the same events in the
         same windows, roles and unit.
     test
-        Data that no fit has seen. The training data themselves are cross-validated instead.
+        Data that no fit has seen. The training data themselves are cross-validated instead, and
+        data that overlap them are refused.
     executor, seed, options
         For the refits, which take the method, chains and resolution of the fit. `options` are
         passed to `fit`.
@@ -76,6 +79,8 @@ def compare(
         return compare(
             fits, folds=folds, executor=executor, seed=seed, progress=progress, **options
         )
+    if test is not None:
+        _check_unseen(fits, test)
     step = max(resolution_for(x, data_of(x, test)) for x in fits.values())
     plans = {name: holdout.plan(x, test, folds, step, options) for name, x in fits.items()}
     root = many.root_seed(seed)
@@ -122,6 +127,31 @@ def _check_comparable(fits: Mapping[Hashable, Fitted], test: Any) -> None:
                     f"{first!r} and {name!r} differ in their {what}, so their likelihoods are not "
                     "comparable. Fit both to the same data, with the same windows and roles."
                 )
+
+
+def _check_unseen(fits: Mapping[Hashable, Fitted], test: Any) -> None:
+    for name, fitted in fits.items():
+        if not isinstance(fitted, Posterior):
+            continue
+        own, given = fitted.model.windows(fitted.data), fitted.model.windows(test)
+        if in_steps(fitted.model) or resolution_for(fitted, data_of(fitted, None)):
+            continue  # on a coarse grid, different sequences can agree by chance
+        seen = np.isin(runs := _runs(given), _runs(own))
+        if len(runs) and seen.mean() > _MOST_SEEN:
+            raise DataError(
+                f"{name!r} was fitted to {seen.mean():.0%} of the test events, which would favour "
+                "the most flexible model. Split the data, as in data.window(end=t) and "
+                "data.window(start=t), or leave out test to cross-validate."
+            )
+
+
+def _runs(windows: Windows) -> np.ndarray:
+    """A hash of each `_RUN` scored events in a row, where no two of their gaps are alike."""
+    times, owner = windows.times[windows.scored], windows.data.sequence_index[windows.scored]
+    starts = np.flatnonzero(owner[: 1 - _RUN] == owner[_RUN - 1 :])
+    runs = times[starts[:, None] + np.arange(_RUN)]
+    irregular = (np.diff(np.sort(np.diff(runs))) > 1e-9 * np.ptp(runs, axis=1)[:, None]).all(1)
+    return pd.util.hash_pandas_object(pd.DataFrame(runs[irregular]), index=False).to_numpy()
 
 
 def _facts(windows: Windows, stepped: bool) -> dict[str, Any]:

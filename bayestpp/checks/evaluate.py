@@ -32,6 +32,9 @@ COUNTS = ("num_scored_events", "num_targets", "num_draws")
 _ALL_DRAWS = 4e6  # about draws x targets x model size, up to which `OF_THE_LAW` take every draw
 _SPREAD = 2e-3  # past that: the likelihoods' relative variance that their mean may keep
 
+_PILOT_TARGETS, _PILOT_DRAWS = 256, 32
+_CLOSE = 2e-4  # above the error in a type's chance from the shared quadrature
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -74,7 +77,7 @@ def evaluate_tpp(
     model
         A Process or a Posterior.
     roles
-        The model's roles, with other `ignored_types`.
+        Other `ignored_types`, as in `TokenRoles(ignored_types=[0])`. No other role may change.
     keys
         The metrics to compute; all by default. The counts always come.
     thin
@@ -110,9 +113,8 @@ def evaluate_tpp(
     if count and set(asked) & set(AT_THE_EVENT):
         values |= _at_the_events(draws[: score.draws], targets, score.values)
     if count and (wanted := set(asked) & set(OF_THE_LAW)):
-        affordable = _ALL_DRAWS / (len(targets) * (8 + draws.model.law_size))
-        size = max(affordable, score.spread / _SPREAD, 4) if thin else inf
-        values |= _of_the_laws(draws, ceil(min(size, len(draws))), targets, wanted)
+        size = _draws_for_laws(draws, targets, score.spread) if thin else len(draws)
+        values |= _of_the_laws(draws, size, targets, wanted)
     return {key: values.get(key, nan) for key in KEYS if key in asked} | counts
 
 
@@ -121,11 +123,13 @@ def _ignored(windows: Windows, roles: TokenRoles | None) -> np.ndarray:
     if roles is not None:
         if not isinstance(roles, TokenRoles):
             raise ModelError(f"roles must be a TokenRoles, not {roles!r}.")
+        if roles.leaves_origin_open and roles.ignored_types:  # silence on the rest is no change
+            roles = roles.over(own)
         roles = roles.resolve(windows.D, windows.schema.type_names)
         if replace(roles, ignored_types=own.ignored_types) != own:
             raise ModelError(
                 f"roles may change ignored_types only, but the model has {own} and got {roles}. "
-                "Use dataclasses.replace(model.token_roles, ignored_types=...)."
+                "Use TokenRoles(ignored_types=...)."
             )
     return (roles or own).mask("ignored", windows.D)
 
@@ -193,6 +197,23 @@ def _densities(draws: Draws, targets: Targets) -> tuple[torch.Tensor, ...]:
     return joint - log(len(draws)), time - log(len(draws)), survival / len(draws)
 
 
+def _draws_for_laws(draws: Draws, targets: Targets, spread: float) -> int:
+    """How many draws a law needs, given the likelihoods' relative variance `spread`.
+
+    A few surprising events can make up most of that, yet hardly move a median or a likeliest type.
+    So a sample of the laws is also asked how much their chances vary between draws.
+    """
+    least = max(_ALL_DRAWS / (len(targets) * (8 + draws.model.law_size)), 4)
+    if least < min(spread / _SPREAD, len(draws)) and not in_steps(draws.model):
+        some = np.linspace(0, len(targets) - 1, min(len(targets), _PILOT_TARGETS)).astype(int)
+        law = draws[:_PILOT_DRAWS].law(targets.cuts[some])
+        wait = torch.tensor(targets.wait[some])[None, :, None]
+        shares = torch.nn.functional.normalize(law.hazard(wait), p=1, dim=-1, eps=1e-300)
+        of_time = 13.5 * torch.exp(-law.total(wait)).var(0).mean()  # that of a constant log rate
+        spread = min(spread, float(torch.maximum(of_time, shares.var(0).sum(-1).mean())))
+    return ceil(min(max(least, spread / _SPREAD), len(draws)))
+
+
 def _of_the_laws(draws: Draws, size: int, targets: Targets, keys: set[str]) -> dict[str, float]:
     """The metrics that need whole laws. Each block of targets takes the next `size` draws."""
     means, model, stepped = _Means(), draws.model, in_steps(draws.model)
@@ -202,7 +223,9 @@ def _of_the_laws(draws: Draws, size: int, targets: Targets, keys: set[str]) -> d
         some = targets[k]
         law = draws[(turn * size + np.arange(size)) % len(draws)].law(some.cuts)
         wait, each = torch.tensor(some.wait), slice(None) if stepped else some.owner
-        summary = summarise(mix(law) if size > 1 else law, wait, model.time_scale)
+        summary = summarise(
+            mix(law) if size > 1 else law, wait, model.time_scale, size < len(draws)
+        )
         means.add(time_mae=(summary.median - wait).abs()[each])
         if "time_rmse" in keys:
             means.add(time_rmse=((summary.mean() - wait) ** 2)[each])
@@ -210,8 +233,19 @@ def _of_the_laws(draws: Draws, size: int, targets: Targets, keys: set[str]) -> d
             means.add(crps=summary.crps()[each])
         if "accuracy" in keys:
             probs = summary.mark_probs() if draws.windows.D > 1 else wait[:, None]
+            if draws.windows.D > 1 and size == len(draws) and not stepped:
+                probs = _settle_close_calls(draws, some.cuts, probs)
             means.add(accuracy=_hits(draws, probs, some))
     return {key: x**0.5 if key == "time_rmse" else x for key, x in means.result().items()}
+
+
+def _settle_close_calls(draws: Draws, cuts: Cuts, probs: torch.Tensor) -> torch.Tensor:
+    """`probs` (K, D), by the laws' own finer integrals where the two likeliest types nearly tie."""
+    first, second = probs.topk(2).values.T
+    close = np.flatnonzero(((first - second < _CLOSE) & (first > second)).numpy())
+    if len(close):
+        probs[close] = draws.law(cuts[close]).mark_probs().mean(0)
+    return probs
 
 
 def _hits(draws: Draws, chances: torch.Tensor, targets: Targets) -> np.ndarray:

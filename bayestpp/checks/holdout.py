@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from bayestpp.checks import many, scores
+from bayestpp.checks.cutting import step_end, until
 from bayestpp.checks.fitted import Fitted, data_of, evenly, process_of, untrained
 from bayestpp.data.events import EventDataset
 from bayestpp.data.grid import spread
@@ -73,29 +74,23 @@ def by_sequence(fitted: Fitted, data: EventDataset) -> np.ndarray:
     return scores.log_score(draws, draws.windows.by_sequence).values
 
 
-def until(data: EventDataset, end: Any) -> EventDataset:
-    """What was known at `end`: a sequence that is cut short loses its label."""
-    past = data.window(end=end)
-    if data.labels is None:
-        return past
-    return past.replace(labels=np.where(past.T_obs < data.T_obs, np.array(None), data.labels))
-
-
 def _forward(
     posterior: Posterior, exact: EventDataset, folds: int, refit: Callable[..., Refit], step: float
 ) -> Plan:
     data = data_of(posterior, None)
-    times = np.unique(data.times[posterior.model.windows(data).scored])
+    windows = posterior.model.windows(data)
+    times = np.unique(data.times[windows.scored])
     if len(times) < 2 * folds:
         raise DataError(
             f"One sequence of {len(times)} event times is too short to cut into {folds} stretches. "
             "Give test data, or fewer folds."
         )
-    edges = [*times[np.arange(1, folds) * len(times) // folds - 1] + step / 2, data.T_obs[0]]
+    lasts = times[np.arange(1, folds) * len(times) // folds - 1]
+    edges = [*(step_end(windows, step, lasts) if step else lasts), exact.T_obs[0]]
     score = partial(by_block, most=max(_BLOCKS // (folds - 1), 1))
     refits = [
-        partial(refit, until(data, low), exact.window(low, high), score)
-        for low, high in pairwise(edges)
+        partial(refit, until(data, last, low), exact.window(low, high), score)
+        for last, (low, high) in zip(lasts, pairwise(edges), strict=True)
     ]
     events = int(posterior.model.num_scored_events(exact.window(edges[0])).sum())
     return Plan("forward in time", events, refits, np.concatenate)

@@ -1,5 +1,6 @@
 """Log predictive scores: likelihoods averaged over draws before the logarithm."""
 
+from collections.abc import Iterator
 from math import inf, log
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from bayestpp.data.windows import Groups, Windows
+from bayestpp.models.neural.model import Neural
 from bayestpp.process.draws import Draws, blocks
 
 ALL_DRAWS = 1e8
@@ -41,8 +43,8 @@ def log_score(draws: Draws, groups: Groups, thin: bool = True) -> Score:
     totals, done = [], 0
     goal = min(max(int(ALL_DRAWS / cost), 16), S) if thin else S
     while True:
-        for s in blocks(goal - done, cost // 4):
-            values = model.score(draws[done:goal][s].parameters, windows, groups)
+        for some in _batches(draws[done:goal]):
+            values = model.score(some.parameters, windows, groups)
             first = torch.logaddexp(first, values.logsumexp(0))
             second = torch.logaddexp(second, (2 * values).logsumexp(0))
             totals.append(values.sum(1))
@@ -52,3 +54,13 @@ def log_score(draws: Draws, groups: Groups, thin: bool = True) -> Score:
         if goal == S or (spread * missed / 2 < TOLERANCE and noise < TOLERANCE):
             return Score((first - log(goal)).numpy(), goal, spread)
         done, goal = goal, min(2 * goal, S)
+
+
+def _batches(draws: Draws) -> Iterator[Draws]:
+    """Draws to score together. Those of one network share its work, and it bounds its memory."""
+    intervals = len(draws.windows.intervals)
+    if not isinstance(draws.model, Neural):
+        return (draws[s] for s in blocks(len(draws), intervals * draws.model.law_size // 4))
+    member = draws.parameters["member"]
+    networks = (draws[member == m] for m in member.unique())
+    return (own[s] for own in networks for s in blocks(len(own), intervals))

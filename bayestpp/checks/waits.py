@@ -20,7 +20,7 @@ _SERIES = torch.tensor(np.linalg.inv(legendre.legvander(_POINTS, NODES - 1)))
 _PLACES, _WEIGHTS = torch.tensor((_POINTS + 1) / 2), _SERIES[0]
 _BELOW = torch.tensor([-18.0, -7.0, -2.0]).double()  # log waits, from the median
 _LADDER = torch.tensor([0.5, 2.0, 3.0, 4.0, 6.0, 10.0, 20.0, 40.0, 80.0]).double()
-_LAST_LEVEL, _TOLERANCE, _MOST_SPLITS = 20.0, 1e-6, 24
+_LAST_LEVEL, _TOLERANCE, _ROUGH, _MOST_SPLITS = 20.0, 1e-6, 2e-4, 24
 _MOST_STEPS = 2**14
 
 
@@ -41,17 +41,20 @@ class Panels(NamedTuple):
 
 
 class Summary:
-    """What a law of shape (1, K) says, against the `observed` waits (K,); each result is (K,)."""
+    """What a law of shape (1, K) says, against the `observed` waits (K,); each result is (K,).
 
-    def __init__(self, law: Law, observed: Tensor, scale: float) -> None:
-        self.law, self.observed, self.scale = law, observed, scale
+    A `rough` law, made from only some of the draws, is integrated no finer than it is known.
+    """
+
+    def __init__(self, law: Law, observed: Tensor, scale: float, rough: bool = False) -> None:
+        self.law, self.observed, self.scale, self.rough = law, observed, scale, rough
         self.median = law.invert(constant(log(2)))[0, :, 0]
         self._panels: Panels | None = None
 
     @property
     def panels(self) -> Panels:
         if self._panels is None:
-            self._panels = _refined(self.law, self._edges())
+            self._panels = _refined(self.law, self._edges(), _ROUGH if self.rough else _TOLERANCE)
         return self._panels
 
     def mean(self) -> Tensor:
@@ -70,6 +73,9 @@ class Summary:
         waits, first = panels.waits, panels.low == panels.low.amin(1, keepdim=True)
         chance = torch.where(first, 1.0, panels.survival[..., 0]) - panels.survival[..., -1]
         weights = panels.survival * waits * _WEIGHTS
+        if self.rough:  # each three nodes give way to one, at their centre of weight
+            waits, weights = (x.unflatten(2, (-1, 3)) for x in (waits, weights + 1e-300))
+            waits, weights = (waits * (weights / weights.sum(3, True))).sum(3), weights.sum(3)
         for p in range(waits.shape[1]):
             parts = (self.law.hazard(waits[None, :, p])[0] * weights[:, p, :, None]).nansum(1)
             total = total + (parts / parts.sum(1, keepdim=True)).nan_to_num() * chance[:, p, None]
@@ -129,12 +135,12 @@ def _measure(law: Law, low: Tensor, high: Tensor) -> Panels:
     return Panels(low, high, torch.exp(-torch.stack(totals, 1)))
 
 
-def _refined(law: Law, edges: Tensor) -> Panels:
+def _refined(law: Law, edges: Tensor, tolerance: float) -> Panels:
     """Halve each law's worst panel, until the mean error over the laws is negligible."""
     panels, rows = _measure(law, edges[:, :-1], edges[:, 1:]), torch.arange(len(edges))
     for _ in range(_MOST_SPLITS):
         errors = _errors(panels)
-        if not errors.sum(1).mean() > _TOLERANCE:
+        if not errors.sum(1).mean() > tolerance:
             break
         worst = errors.argmax(1)
         low, high = panels.low[rows, worst], panels.high[rows, worst]

@@ -100,3 +100,44 @@ def test_intervals_cover_nine_times_in_ten():
     assert 0.87 <= summary.loc["model", "coverage"] <= 0.93
     assert summary.loc["Poisson", "coverage"] < 0.8
     assert summary.loc["difference", "log_score"] > 2 * summary.loc["se", "log_score"]
+
+
+def daily(times, kinds="a"):
+    when = pd.Timestamp("2024-01-01") + pd.to_timedelta(times, "D")
+    table = pd.DataFrame({"when": when, "kind": kinds})
+    return tpp.read_events(table, time="when", mark="kind", start="2024-01-01", end="2024-03-01")
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_type_that_comes_later_changes_nothing(named):
+    times = np.sort(np.random.default_rng(0).uniform(0, 60, 120))
+    usual = np.arange(120) % 2
+    results = []
+    for types in (usual, np.where(times > 45, 2, usual)):
+        plain = tpp.MVEventData(times, types, T_start=0, T_obs=60)
+        data = daily(times, np.array(["b", "c", "a"])[types]) if named else plain
+        results.append(tpp.backtest(tpp.Hawkes(), data, origins=[40], wait=10, method="map"))
+    columns = [*FORECAST, "observed"]
+    assert results[0].forecasts[columns].equals(results[1].forecasts[columns])
+    assert np.isfinite(results[1].forecasts["log_score"]).all()
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_rounded_times_are_cut_between_steps(dated):
+    """Twenty events a day, of which an origin early in a day has seen all or none."""
+    times = np.repeat(np.arange(1.0, 60), 20)
+    data = daily(times) if dated else tpp.MVEventData(times, T_start=0, T_obs=60)
+    result = tpp.backtest(tpp.Poisson(), data, origins=[4, 4.1, 4.9], wait=2.05, method="map")
+    rate = 80 / 5 if dated else 80 / 4.5  # day 0 is empty
+    assert list(result.forecasts["observed"]) == [40] * 3
+    assert_allclose(result.forecasts["estimate"], 2 * rate, rtol=0.03)
+    assert_allclose(result.forecasts["log_score"], 40 * np.log(rate) - 2 * rate, atol=0.2)
+    with pytest.raises(ValueError, match="rounded to 1"):
+        tpp.backtest(tpp.Poisson(), data, origins=[4.1], wait=0.5, method="map")
+
+
+def test_a_window_may_start_off_the_grid():
+    busy = tpp.MVEventData(np.repeat(np.arange(1.0, 10), 5), T_start=0, T_obs=10)
+    late = tpp.MVEventData([7.0], T_start=0.3, T_obs=10)
+    result = tpp.backtest(tpp.Poisson(), [busy, late], origins=[5.1], wait=2, method="map")
+    assert result.forecasts["observed"].item() == 11

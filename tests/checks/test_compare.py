@@ -112,3 +112,25 @@ def test_rounding_does_not_change_the_winner():
     data = rounded(model.at(**values).sample(until=2000.0, seed=0), 0.25)
     fits = {name: quick_fit(model, data, method="map") for name, (model, _) in FAMILIES.items()}
     assert quietly(tpp.compare, fits).index[0] == "hawkes"
+
+
+def test_test_data_that_a_fit_has_seen_are_refused():
+    data = hawkes().sample(until=200.0, seed=0)
+    fits = {"a": quick_fit(tpp.Poisson(), data.window(end=150), method="map")}
+    for test in (data, data.window(start=100)):
+        with pytest.raises(ValueError, match="was fitted to"):
+            tpp.compare(fits, test)
+    assert tpp.compare(fits, data.window(start=150))["method"].item() == "held-out"
+
+
+@pytest.mark.parametrize("speed", [1e6, 1e12, 1e16, 1e25, 1e38, 1e50, 1e200])
+def test_very_fast_switching_never_beats_its_poisson_limit(speed):
+    data = tpp.Poisson().at(mu=[2.0]).sample(until=50.0, seed=0)
+    limit = len(data.times) * np.log(2.0) - 100
+    for factor in np.linspace(1, 2, 8):
+        switching = speed * factor * np.array([[0, 1], [3, 0]])
+        process = tpp.MarkovModulated(token_roles=ORIGIN).at(
+            rates=[[1.0], [5.0]], switching=switching, initial=[0.75, 0.25]
+        )
+        value = process.likelihood(data).item()
+        assert limit - 1e-3 - 1e-12 * speed < value < limit + 1e-3

@@ -153,3 +153,27 @@ def test_some_keys_only_and_bad_input():
         tpp.evaluate_tpp(hawkes(), data, keys=["mae"])
     with pytest.raises(tpp.ModelError, match="Posterior or a Process"):
         tpp.evaluate_tpp(tpp.Hawkes(), data)
+
+
+def test_naming_ignored_types_alone_keeps_the_other_roles():
+    roles = tpp.TokenRoles(has_origin=True, context_types=[2])
+    process = tpp.Poisson(3, token_roles=roles).at(mu=[0.5, 1.5, 0.0])
+    data = tpp.MVEventData([1.0, 3.0, 4.0], [0, 1, 2])
+    scores = tpp.evaluate_tpp(process, data, tpp.TokenRoles(ignored_types=[1]))
+    assert (scores["num_scored_events"], scores["num_targets"]) == (2, 1)
+    assert scores["time_ll"] == pytest.approx(np.log(2) - 2)
+
+
+def test_few_draws_for_the_laws_keep_the_metrics(monkeypatch):
+    rng = np.random.default_rng(0)
+    mu = np.exp(0.1 * rng.normal(size=(200, 2))) * [0.3, 0.2]
+    alpha, beta = np.tile([[0.1, 0.5], [0.4, 0.1]], (200, 1, 1)), np.full(200, 3.0)
+    process, data = (
+        tpp.Hawkes().at(mu=mu, alpha=alpha, beta=beta),
+        hawkes().sample(until=300, seed=0),
+    )
+    exact = tpp.evaluate_tpp(process, data, thin=False)
+    monkeypatch.setattr("bayestpp.checks.evaluate._ALL_DRAWS", 1)
+    rough = tpp.evaluate_tpp(process, data)
+    assert rough["crps"] != exact["crps"]
+    assert rough == pytest.approx(exact, rel=0.01)

@@ -79,3 +79,13 @@ def test_too_many_context_events_are_refused():
     data = tpp.EventDataset([tpp.MVEventData(np.arange(5000.0))], D=2, context_types=[0])
     with pytest.raises(tpp.LimitError, match="MAX_CONTEXT_STOPS"):
         tpp.posterior_check(hawkes(), data)
+
+
+def test_many_statistics_raise_few_false_alarms():
+    process = tpp.Poisson().at(mu=[1.0] * 20)
+    checks = [
+        tpp.posterior_check(process, process.sample(until=20.0, seed=k), replicates=40, seed=99 + k)
+        for k in range(12)
+    ]
+    assert sum((x.table["p_value"] < 0.05).any() for x in checks) >= 6  # by chance alone
+    assert sum("do not reproduce" in x.verdict for x in checks) <= 3
