@@ -38,7 +38,7 @@ def pyros(arguments, known, seconds):
     pyro.set_rng_seed(0)
     known = {name: torch.tensor(x).flatten(0, 1) for name, x in known.items()}
     first = init_to_value(values={name: x[-1] for name, x in known.items()})
-    kernel = pyro.infer.NUTS(EXAMPLE["model"], 0.2, adapt_mass_matrix=False, init_strategy=first)
+    kernel = pyro.infer.NUTS(EXAMPLE["model"], adapt_mass_matrix=False, init_strategy=first)
     kernel.setup(TUNING_STEPS, *arguments)
     variances = [kernel.transforms[name](known[name]).var(0).flatten() for name in LATENT]
     kernel.mass_matrix_adapter.inverse_mass_matrix = {LATENT: torch.cat(variances)}

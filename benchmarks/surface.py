@@ -152,7 +152,7 @@ class Cells:
             flags = [f"--{name}={value}" for name, value in self.reading.items()]
             flags += [f"--set={name}={x}" for name, x in OPTIONS.get(self.name, {}).items()]
             fit = ["fit", table, f"--model={self.name}", "--method=map", "-o", saved, *flags]
-            for command in (fit, ["forecast", saved]):
+            for command in (fit, ["forecast", saved, "--within=5"]):
                 with contextlib.redirect_stderr(io.StringIO()) as errors:
                     if main([*command, "--json"]):
                         raise RuntimeError(errors.getvalue())
