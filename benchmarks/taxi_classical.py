@@ -1,4 +1,4 @@
-"""Held-out log-likelihood per event on taxi, for point estimates of four Hawkes models.
+"""Held-out log-likelihood per event on taxi, for MAP fits of four Hawkes models.
 
     BAYESTPP_DATA=... python benchmarks/taxi_classical.py [ROW ...]
 
@@ -22,21 +22,17 @@ def inhibitive(kernel, spread):
 WIDE = {"alpha": dist.HalfNormal(1.0)}
 KNOTS = [0.02, 0.06, 0.15, 0.4, 1.5, 30.0]
 
-# Name: the published figure, the most steps of MAP, and the candidates.
+# Name: the published figure and the candidates.
 ROWS = {
-    "exponential": (-0.292, 400, [tpp.Hawkes(decay="pair"), tpp.Hawkes(decay="pair", priors=WIDE)]),
-    "spline": (-0.205, 300, [tpp.Hawkes(kernel=tpp.SplineKernel(n, 8.0)) for n in (12, 20)]),
-    "inhibitive-exponential": (0.209, 0, [inhibitive(tpp.Exponential("pair"), 3000.0)]),
-    "inhibitive-spline": (0.400, 0, [inhibitive(tpp.SplineKernel(KNOTS, degree=1), 30.0)]),
+    "exponential": (-0.292, [tpp.Hawkes(decay="pair"), tpp.Hawkes(decay="pair", priors=WIDE)]),
+    "spline": (-0.205, [tpp.Hawkes(kernel=tpp.SplineKernel(n, 8.0)) for n in (12, 20)]),
+    "inhibitive-exponential": (0.209, [inhibitive(tpp.Exponential("pair"), 3000.0)]),
+    "inhibitive-spline": (0.400, [inhibitive(tpp.SplineKernel(KNOTS, degree=1), 30.0)]),
 }
 
 
-def estimate(model, data, steps):
-    """By MAP; with no steps, the Newton estimate from which a fit under a link starts."""
-    if steps:
-        return tpp.fit(model, data, method="map", steps=steps, seed=0, progress=False).process
-    model = model.bind(data)
-    return model.at(**model.starts(model.windows(data), None)[0])
+def estimate(model, data):
+    return tpp.fit(model, data, method="map", seed=0, progress=False).process
 
 
 def score(process, data):
@@ -47,8 +43,8 @@ def main(names):
     splits = read_splits("taxi")
     print("| Model | Candidate | Dev | Test | Published |\n|---|---|---|---|---|")
     for name in names or ROWS:
-        published, steps, candidates = ROWS[name]
-        fits = [estimate(model, splits["train"], steps) for model in candidates]
+        published, candidates = ROWS[name]
+        fits = [estimate(model, splits["train"]) for model in candidates]
         dev = [score(fit, splits["dev"]) for fit in fits]
         best = dev.index(max(dev))
         cells = f"{dev[best]:.4f} | {score(fits[best], splits['test']):.4f} | {published:.3f}"
