@@ -136,7 +136,8 @@ def _check_unseen(fits: Mapping[Hashable, Fitted], test: Any) -> None:
         own, given = fitted.model.windows(fitted.data), fitted.model.windows(test)
         if in_steps(fitted.model) or resolution_for(fitted, data_of(fitted, None)):
             continue  # on a coarse grid, different sequences can agree by chance
-        seen = np.isin(runs := _runs(given), _runs(own))
+        known, counts = np.unique(_runs(own), return_counts=True)
+        seen = np.isin(runs := _runs(given), known[counts == 1])  # what recurs is a timetable
         if len(runs) and seen.mean() > _MOST_SEEN:
             raise DataError(
                 f"{name!r} was fitted to {seen.mean():.0%} of the test events, which would favour "

@@ -134,3 +134,9 @@ def test_very_fast_switching_never_beats_its_poisson_limit(speed):
         )
         value = process.likelihood(data).item()
         assert limit - 1e-3 - 1e-12 * speed < value < limit + 1e-3
+
+
+def test_a_shared_timetable_is_no_overlap():
+    visits = tpp.MVEventData([0.0, 1, 3, 7, 14, 28, 56, 90, 180])
+    fits = {"a": quick_fit(tpp.Poisson(), [visits] * 3, method="map")}
+    assert tpp.compare(fits, visits)["method"].item() == "held-out"
