@@ -11,6 +11,8 @@ from bayestpp.scans.arithmetic import decay
 from bayestpp.scans.bridge import call, differentiable
 from bayestpp.scans.jit import jit
 
+_FORGOTTEN = 600.0  # decay times, after which `decay` is exactly 0, so older events are skipped
+
 
 def decayed_counts(rates: Tensor, windows: Windows, cuts: Cuts) -> Tensor:
     """Sum exp(-rates[s, m] (t - t_j)) over each cut's events j of type s.
@@ -48,10 +50,13 @@ def _scan(
     (D, M), K = rates.shape, len(upto)
     counts, ages = np.empty((K, D, M)), np.empty((K if with_ages else 0, D, M))
     state, age, stamp = np.zeros((D, M)), np.zeros((D, M)), np.zeros(D)
-    n = 0
+    n, memory = 0, _FORGOTTEN / rates.min() if rates.size else np.inf
     for k in range(K):
         if k == 0 or first[k] != first[k - 1] or upto[k] < n:
             state[:], age[:], stamp[:], n = 0.0, 0.0, np.inf, first[k]
+        if n < upto[k] and times[upto[k] - 1] - times[n] > memory > 0:
+            state[:], age[:], stamp[:] = 0.0, 0.0, np.inf
+            n += np.searchsorted(times[n : upto[k]], times[upto[k] - 1] - memory)
         while n < upto[k]:
             s = types[n]
             lag, stamp[s] = max(times[n] - stamp[s], 0.0), times[n]

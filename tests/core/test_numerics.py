@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.special import gamma
 
+import bayestpp as tpp
 from bayestpp.models.laws import DecayLaw
 from bayestpp.process import numerics
 from bayestpp.process.law import Law
@@ -90,3 +91,15 @@ def test_the_series_and_quadrature_agree_in_value_and_gradient(size):
         )
         for ours, theirs in zip(*slopes, strict=True):
             assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+def test_skipping_forgotten_events_changes_no_intensity():
+    times = np.sort(np.random.default_rng(0).uniform(0, 1000, 2000))
+    at, betas = np.array([3.0, 500.0, 500.5, 999.0]), np.array([5.0, 40.0])
+    lags = at[:, None] - times
+    kernels = betas[:, None, None] * np.exp(
+        -betas[:, None, None] * np.where(lags > 0, lags, np.inf)
+    )
+    process = tpp.Hawkes().at(mu=[1e-30], alpha=[[0.5]], beta=betas)
+    intensity = process.intensity(at, tpp.MVEventData(times, T_obs=1000))
+    assert_allclose(intensity[:, 0, :, 0], 1e-30 + 0.5 * kernels.sum(-1), rtol=1e-10)
