@@ -34,7 +34,6 @@ REPRESENTATIVE = (
     "neural",
     "hawkes_inhibitive",
     "hawkes_power_law",
-    "hawkes_spline",
     "markov_modulated",
     "etas",
     "gated_hmm",
@@ -258,12 +257,12 @@ def parse():
     add("--shapes", nargs="+", choices=["one", "many"], default=["one", "many"])
     add("--columns", nargs="*", choices=COLUMNS, default=COLUMNS)
     add("--scaling", type=int, default=100_000, help="the check's larger size; 0 skips it")
-    add("--cap", type=float, help="CPU seconds a cell; by default 5, or 120 with --million")
+    add("--cap", type=float, help="CPU seconds a cell; by default 3, or 120 with --million")
     add("--million", action="store_true", help="use a million events, in rows and the check")
     add("--jobs", type=int, default=2, help="models at a time")
     add("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    args.cap = args.cap or (120 if args.million else 5)
+    args.cap = args.cap or (120 if args.million else 3)
     if args.million:
         args.sizes, args.scaling = [10**6], args.scaling and 10**6
     return args
