@@ -34,8 +34,6 @@ def fit(
     output.claim(force, {".nc": out, ".csv": csv}, [table, reading.subjects, validation])
     data = inputs.read(table, reading)
     chosen, options = inputs.model_for(model, settings, reading), inputs.fit_options(fitting, data)
-    if "gate" not in inputs.keywords(settings):
-        chosen = inputs.with_gate_for(chosen, data)
     if validation is not None:
         options["validation"] = inputs.read(validation, reading)
     posterior = tpp.fit(chosen, data, **options)

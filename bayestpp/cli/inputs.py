@@ -144,20 +144,6 @@ def model_for(name: str | None, settings: list[str] | None, reading: Reading) ->
         raise ModelError(f"Cannot make the model {name or default} with --set: {error}.") from error
 
 
-def with_gate_for(model: Any, data: Any) -> Any:
-    """`model`, with its gate on the label whose scores fall: tables code a response as 1 or 0."""
-    if getattr(model, "gate", None) is None or data.labels is None:
-        return model
-    fell = ~model.gate.closed(data)
-    groups = {x: fell[[own == x for own in data.labels]] for x in model.labels}
-    shares = {label: group.mean() for label, group in groups.items() if len(group)}
-    best = max(shares, key=shares.__getitem__, default=None)
-    if best is None or shares[best] <= shares.get(model.gate.label, 1):
-        return model
-    output.note(f"Label {best} is taken as the response, since its scores fall most often.")
-    return replace(model, gate=replace(model.gate, label=best))
-
-
 def check_no_table(reading: Reading, *allowed: str) -> None:
     _refuse(reading.given().keys() - set(allowed), "describes a table, but none was given.")
 

@@ -94,10 +94,10 @@ class Clock:
             if isinstance(wait, str):
                 number = wait.lower().rstrip("abcdefghijklmnopqrstuvwxyz")
                 unit = _SPELLINGS.get(wait[len(number) :].lower())
+                if re.fullmatch(r"[\d. ]+m|[^T]*\d ?M(?![A-Za-z]).*", wait):
+                    raise ValueError("m could be minutes or months")
                 if unit and number.strip().replace(".", "", 1).isdigit():
                     return float(number) * UNIT_SECONDS[unit] / seconds
-                if re.match(r"[^T]*\d ?M(?![A-Za-z])", wait):
-                    raise ValueError("M could be minutes or months")
             return pd.Timedelta(wait) / pd.Timedelta(seconds=1) / seconds
         except ValueError as error:
             raise DataError(

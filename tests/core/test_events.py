@@ -101,7 +101,7 @@ def test_a_month_is_never_a_minute_and_a_date_is_no_wait():
     days = Clock("days")
     assert_allclose(days.durations(["PT1M", "1mo"]), [1 / 1440, 30.4375])
     assert_allclose(days.durations(np.timedelta64(1, "Y")), 365.25)
-    for wait in ("P1M", "P1M2D", np.array(["2024-01-01"], dtype="M8[ns]")):
+    for wait in ("3m", "P1M", "P1M2D", np.array(["2024-01-01"], dtype="M8[ns]")):
         with pytest.raises(ValueError, match="duration"):
             days.durations(wait)
 

@@ -32,6 +32,9 @@ from bayestpp.process.law import Law
 from bayestpp.process.process import Process, safe_log
 from bayestpp.scans.markov_chain import HISTORY, STAY, STEP
 
+_DEFAULT_GATE = Gate()
+_CLEARLY = 3.0  # standard errors
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GatedHMM(HiddenStates):
@@ -78,7 +81,7 @@ class GatedHMM(HiddenStates):
     _: KW_ONLY
     D: int | None = field(default=None, repr=False)
     state_labels: tuple[Any, ...] = (0, 1)
-    gate: Gate | None = field(default_factory=Gate)
+    gate: Gate | None = _DEFAULT_GATE
     informative_missing: bool = False
     attendance_by_step: bool = False
     emission: str = "categorical"
@@ -200,7 +203,24 @@ class GatedHMM(HiddenStates):
         data = cast(StepData, windows.data)
         steps = self.num_steps or (int(data.lengths.max()) if self.attendance_by_step else None)
         sizes = {"num_symbols": data.num_symbols, "item_names": data.item_names, "num_steps": steps}
-        return super().learn(windows) | sizes
+        gate = {"gate": self._facing_response(windows)} if self.gate is _DEFAULT_GATE else {}
+        return super().learn(windows) | sizes | gate
+
+    def _facing_response(self, windows: Windows) -> Gate:
+        """The default gate, moved to another label if that one's scores clearly fall more often.
+
+        Tables code a response as 1 as often as 0, and a gate on the wrong label ruins the fit.
+        """
+        index, own = self.label_index(windows), self.labels.index(_DEFAULT_GATE.label)
+        fell = ~_DEFAULT_GATE.closed(windows.data)
+        groups = [fell[index == k] for k in range(len(self.labels))]
+        best = int(np.argmax([group.mean() if len(group) else 0 for group in groups]))
+        if len(groups[own]) and len(groups[best]):
+            both = np.concatenate([groups[own], groups[best]])
+            error = both.std() * np.sqrt(1 / len(groups[own]) + 1 / len(groups[best]))
+            if groups[best].mean() - groups[own].mean() > _CLEARLY * error:
+                return Gate(label=self.labels[best])
+        return Gate()
 
     def empty_history(self) -> EventDataset:
         """One sequence that stands before step 0."""
