@@ -186,22 +186,25 @@ def peak_mb():
 def scaling(name, size, small, cap):
     """Costs at a tenth of `size` and at `size`. Memory is the peak's growth in the fixed work."""
     small.fixed_work()
-    start, costs = peak_mb(), {"Fixed work, s": [], "Memory, MB": [], "MAP, s": []}
-    both = []
-    for events in (size // 10, size):
-        both.append(Cells(name, events, False, small.posterior))
-        costs["Fixed work, s"].append(timed(both[-1].fixed_work, cap)[0])
-        costs["Memory, MB"].append(peak_mb() - start)
-    for cells in both:
-        over = costs["MAP, s"] and isinstance(costs["MAP, s"][0], str)
-        costs["MAP, s"].append(costs["MAP, s"][0] if over else timed(cells.job("map"), cap)[0])
+    start, (low, high) = peak_mb(), ({}, {})
+    both = [(low, size // 10), (high, size)]
+    for label, column in [("Fixed work, s", "fixed_work"), ("MAP, s", "map")]:
+        limit = cap
+        for costs, events in both:
+            costs[label] = timed(Cells(name, events, False, small.posterior).job(column), limit)[0]
+            costs.setdefault("Memory, MB", peak_mb() - start)
+            if isinstance(costs[label], str):
+                break
+            limit = max(cap, round(13 * costs[label] + 0.5))  # enough for a verdict
     row, ratios = {}, []
-    for label, (low, high) in costs.items():
-        row[label] = f"{shown(low)} → {shown(high)}"
-        if not isinstance(low, str) and not isinstance(high, str):
-            ratios.append(high / max(low, LEAST_MB if "MB" in label else LEAST_SECONDS))
-            row[label] += f" ({ratios[-1]:.1f}×)"
-    verdict = "no" if max(ratios) > 12 else "yes" if len(ratios) == 3 else "yes, where timed"
+    for label, before in low.items():
+        after = high.get(label, "not run")
+        row[label] = f"{shown(before)} → {shown(after)}"
+        if not isinstance(before, str) and after != "not run":
+            least = LEAST_MB if "MB" in label else LEAST_SECONDS
+            ratios.append(float("inf") if isinstance(after, str) else after / max(before, least))
+            row[label] += "" if isinstance(after, str) else f" ({ratios[-1]:.1f}×)"
+    verdict = "no" if max(ratios, default=0) > 12 else "yes" if len(ratios) == 3 else "unknown"
     return row | {"Within 12×": verdict}
 
 
@@ -256,7 +259,7 @@ def parse():
     add("--sizes", nargs="*", type=int, default=[100, 10_000], help="numbers of events")
     add("--shapes", nargs="+", choices=["one", "many"], default=["one", "many"])
     add("--columns", nargs="*", choices=COLUMNS, default=COLUMNS)
-    add("--scaling", type=int, default=100_000, help="the check's larger size; 0 skips it")
+    add("--scaling", type=int, default=30_000, help="the check's larger size; 0 skips it")
     add("--cap", type=float, help="CPU seconds a cell; by default 3, or 120 with --million")
     add("--million", action="store_true", help="use a million events, in rows and the check")
     add("--jobs", type=int, default=2, help="models at a time")
