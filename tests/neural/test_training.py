@@ -9,7 +9,7 @@ from pyro.infer.autoguide import AutoNormal
 
 import bayestpp as tpp
 from bayestpp.inference.neural_batches import Feed
-from bayestpp.models.neural.layers import unpack
+from bayestpp.models.neural.layers import initial, unpack
 from bayestpp.models.neural.tokens import ROW
 from tests.neural.support import ORIGIN, quick_fit, random_events, random_process, small
 
@@ -130,7 +130,7 @@ def test_plain_pyro_trains_the_network_and_from_pyro_keeps_it():
         torch.manual_seed(0)
         guide = AutoNormal(model, init_loc_fn=pyro.infer.autoguide.init_to_mean, init_scale=0.01)
         svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), pyro.infer.Trace_ELBO())
-        start = model.with_stored_params().weights
+        start = initial(model.network.layout, np.random.default_rng(0))
         for _ in range(30):
             svi.step(data, subsample_size=10)
         posterior = tpp.from_pyro(model, data, guide, draws=10, seed=0)

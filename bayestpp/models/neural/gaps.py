@@ -55,7 +55,10 @@ class Gaps:
         logs = np.quantile(np.log(self.positive), levels)
         even = np.exp(logs / 4)  # between even spacing in time and in log time
         blend = 0.4 * levels + 0.6 * (even - even[0]) / max(even[-1] - even[0], 1e-3)
-        wanted = np.exp(np.interp(np.linspace(blend[0], blend[-1], max(count - 2, 1)), blend, logs))
+        places = np.linspace(blend[0], blend[-1], max(count - 2, 1))
+        if 1 < count < 5:  # too few to spend two on the extreme gaps
+            places = np.linspace(blend[0], blend[-1], count + 1)[1:-1]
+        wanted = np.exp(np.interp(places, blend, logs))
         if wanted[0] > 0.3:  # regular events: the hazard must be able to rise just before them
             wanted = np.append(0.9 * wanted[0], wanted)
         kept = [wanted[-1]]

@@ -111,7 +111,10 @@ class MixtureCurve(Curve):
         share, fall = self._shares, self._fall(wait)
         cdf = (share.exp() * -torch.expm1(fall)).sum((-2, -1))
         far = -(share + fall).logsumexp((-2, -1))
-        return torch.where(cdf < 0.5, -torch.log1p(-cdf.clamp(max=0.5)), far) * self.live
+        total = torch.where(cdf < 0.5, -torch.log1p(-cdf.clamp(max=0.5)), far) * self.live
+        # Inversion takes `hazard` as the slope, so its floor must be integrated too.
+        at_risk = self.numbers.shape[2] if self.at_risk is None else self.at_risk.sum(-1, True)
+        return total + TINY * wait * at_risk
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
         fall = self._fall(wait.clamp(max=1e300))

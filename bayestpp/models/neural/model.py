@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from math import inf, prod
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 from zlib import crc32
@@ -91,6 +93,9 @@ class Neural(Model):
         head.layout(encoder)  # refuses a pair that does not fit
         self._set(encoder=encoder, head=head, device=_device(self.device))
         check_counts(self, "members", "batch_size")
+        for name in ("dropout", "weight_decay", "learning_rate"):
+            if not (isinstance(value := getattr(self, name), Real) and abs(float(value)) < inf):
+                raise ModelError(f"{name} must be a finite number, not {value!r}.")
         if not (0 <= self.dropout < 1 and self.weight_decay >= 0 and self.learning_rate > 0):
             raise ModelError(
                 "dropout must lie in [0, 1), weight_decay may not be negative, and learning_rate "
@@ -187,12 +192,27 @@ class Neural(Model):
         return super().complete(latent) | {k: number(x) for k, x in latent.items() if k == "member"}
 
     def with_stored_params(self) -> Self:
-        return self if self.weights is not None else replace(self, weights=self._current()[None])
+        if self.weights is not None:
+            return self
+        if self._start[0] not in pyro.get_param_store():
+            raise ModelError(
+                "Pyro's parameter store does not hold this model's network, so the draws would be "
+                "paired with an untrained one. Call from_pyro before the store is cleared, with "
+                "the model and data that you trained on."
+            )
+        return replace(self, weights=self._current()[None])
 
     @cached_property
     def network(self) -> Network:
         columns = sum(len(x.mean) for x in self.covariates)
-        return Network(self.encoder, self.head, self.num_types, columns, self.scaling)
+        network = Network(self.encoder, self.head, self.num_types, columns, self.scaling)
+        size = sum(prod(shape) for shape, _ in network.layout.values())
+        if self.weights is not None and self.weights.shape[1:] != (size,):
+            raise ModelError(
+                f"weights has shape {tuple(self.weights.shape)}, but this encoder, head and data "
+                f"need (members, {size}). Leave weights out, and fit sets them."
+            )
+        return network
 
     @cached_property
     def usable_device(self) -> torch.device:
@@ -243,7 +263,7 @@ class Neural(Model):
 
     @cached_property
     def _snapshot(self) -> Any:
-        return self.with_stored_params()
+        return replace(self, weights=self._current()[None])
 
     @cached_property
     def _start(self) -> tuple[str, Tensor]:
