@@ -1,5 +1,7 @@
 """Every bayestpp model is a plain Pyro model: SVI, MCMC, autoguides and Predictive work on it."""
 
+import warnings
+
 import pyro
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, init_to_median
@@ -23,10 +25,11 @@ for _ in range(300):
     svi.step(data, subsample_size=50)
 print(tpp.from_pyro(model, data, guide, draws=200, seed=0).summary())
 
-# Pyro's own NUTS. A run this short gets a ConvergenceWarning; tpp.fit is far quicker.
+# Pyro's own NUTS. It is slow, so this run is too short to converge, as its summary may say.
 kernel = NUTS(model, init_strategy=init_to_median)
 mcmc = MCMC(kernel, num_samples=80, warmup_steps=60, disable_progbar=True)
 mcmc.run(data)
-posterior = tpp.from_pyro(model, data, mcmc)
+with warnings.catch_warnings(action="ignore", category=tpp.ConvergenceWarning):
+    posterior = tpp.from_pyro(model, data, mcmc)
 print(posterior.summary())
 print(posterior.forecast(data[0]).cdf([0.5, 2.0]).to_dataframe())

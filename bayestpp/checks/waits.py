@@ -15,7 +15,7 @@ from bayestpp.process.law import Law
 from bayestpp.process.numerics import constant
 
 NODES = 9
-_POINTS = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots(), 1]  # Lobatto's, with ends
+_POINTS = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots().real, 1]  # Lobatto's
 _SERIES = torch.tensor(np.linalg.inv(legendre.legvander(_POINTS, NODES - 1)))
 _PLACES, _WEIGHTS = torch.tensor((_POINTS + 1) / 2), _SERIES[0]
 _BELOW = torch.tensor([-18.0, -7.0, -2.0]).double()  # log waits, from the median

@@ -16,11 +16,10 @@ from tests.inference.support import forecasts, tiny_fit
 SAVED = Path(__file__).parent / "saved"
 
 
-def add(case):
-    path = SAVED / f"{case.name}.nc"
+def add(name, model, data):
+    path = SAVED / f"{name}.nc"
     if not path.exists():
-        s = scene(case, "origin")
-        tiny_fit(s.model, s.data).save(path)
+        tiny_fit(model, data).save(path)
         expected = {name: x.tolist() for name, x in forecasts(tpp.load(path)).items()}
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
         print(f"Added {path.name}, {path.stat().st_size:,} bytes")
@@ -30,4 +29,8 @@ if __name__ == "__main__":
     by_name = {case.name: case for case in CASES}
     firsts = {type(case.model(case.D)): case for case in reversed(CASES)}
     for case in [by_name[name] for name in sys.argv[1:]] or firsts.values():
-        add(case)
+        s = scene(case, "origin")
+        add(case.name, s.model, s.data)
+    add(
+        "gated-hmm", tpp.GatedHMM(), tpp.StepData([[3, 2, -1, 0], [3, 3, 2], [2, -1]], [0, 1, None])
+    )

@@ -35,6 +35,13 @@ def test_it_learns_marks_and_times_from_one_sequence(family):
 
 
 @families
+def test_a_missed_beat_leaves_the_median_at_the_spacing(family):
+    data = tpp.MVEventData(7.0 * np.delete(np.arange(200), 50))
+    waits = quick_fit(small(family), data, steps=60).forecast().quantile([0.1, 0.5])
+    assert_allclose(waits["estimate"][0], 7.0, rtol=0.08)
+
+
+@families
 def test_evenly_spaced_events_are_predicted_at_their_spacing(family):
     data = tpp.MVEventData(7.0 * np.arange(200))
     waits = quick_fit(small(family), data, steps=60).forecast().quantile([0.1, 0.5, 0.9])

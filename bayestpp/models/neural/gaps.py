@@ -34,6 +34,8 @@ class Gaps:
     @cached_property
     def resolution(self) -> float:
         """The least real difference between two gaps: the step of their grid, if they have one."""
+        if self.quantile(0.8) < 1.0001 * self.positive[0]:  # a schedule, with some beats missed
+            return 0.0
         steps = np.diff(self.positive)
         steps = steps[steps > 1e-4 * self.positive[1:]]
         return float(min(steps.min(), self.positive[0])) if len(steps) else 0.0
