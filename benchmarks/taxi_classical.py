@@ -31,8 +31,11 @@ ROWS = {
 }
 
 
-def estimate(model, data):
-    return tpp.fit(model, data, method="map", seed=0, progress=False).process
+STEPS = {"inhibitive-exponential": 20}  # it has not converged after five minutes
+
+
+def estimate(model, data, steps):
+    return tpp.fit(model, data, method="map", steps=steps, seed=0, progress=False).process
 
 
 def score(process, data):
@@ -44,7 +47,7 @@ def main(names):
     print("| Model | Candidate | Dev | Test | Published |\n|---|---|---|---|---|")
     for name in names or ROWS:
         published, candidates = ROWS[name]
-        fits = [estimate(model, splits["train"]) for model in candidates]
+        fits = [estimate(model, splits["train"], STEPS.get(name)) for model in candidates]
         dev = [score(fit, splits["dev"]) for fit in fits]
         best = dev.index(max(dev))
         cells = f"{dev[best]:.4f} | {score(fits[best], splits['test']):.4f} | {published:.3f}"

@@ -9,7 +9,7 @@ from threading import Lock
 from typing import Any
 
 from bayestpp import __version__
-from bayestpp.errors import ModelError
+from bayestpp.errors import ModelError, SimulationWarning
 from bayestpp.forecast.bands import check_prob
 from bayestpp.inference.posterior import Posterior
 from bayestpp.report import files, tables
@@ -60,11 +60,13 @@ def write_report(
         lstrip_blocks=True,
     )
     pages.filters |= {"image": _image, "cells": lambda table: tables.cells(table.head(MOST_ROWS))}
-    page = pages.get_template("page.html").render(
-        content=Content(posterior, within, min_magnitude, prob, seed),
-        title=title or f"{type(posterior.model).__name__} fit",
-        version=__version__,
-    )
+    # The page itself shows the share of simulated paths that were cut short.
+    with warnings.catch_warnings(action="ignore", category=SimulationWarning):
+        page = pages.get_template("page.html").render(
+            content=Content(posterior, within, min_magnitude, prob, seed),
+            title=title or f"{type(posterior.model).__name__} fit",
+            version=__version__,
+        )
     return files.write(path, lambda file: file.write_text(page, "utf-8", "replace"), overwrite)
 
 
