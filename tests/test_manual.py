@@ -43,9 +43,9 @@ def test_example_runs(example, capsys):
 
 
 def test_docstring_examples_hold():
-    for module in pkgutil.walk_packages(bayestpp.__path__, "bayestpp."):
-        if not module.name.endswith("__main__"):
-            assert not doctest.testmod(importlib.import_module(module.name)).failed, module.name
+    names = [module.name for module in pkgutil.walk_packages(bayestpp.__path__, "bayestpp.")]
+    modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
+    assert not [module.__name__ for module in modules if doctest.testmod(module).failed]
 
 
 def test_every_public_name_resolves():

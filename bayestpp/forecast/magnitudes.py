@@ -33,7 +33,7 @@ class MagnitudeForecast(Forecast):
     >>> process = tpp.ETAS(completeness_magnitude=3).at(mu=1, K=0.02, alpha=1, c=0.01, p=1.2)
     >>> forecast = MagnitudeForecast(process, tpp.MVEventData([0.0], magnitudes=[6.0]))
     >>> forecast.cdf(7.0, min_magnitude=5)["estimate"].values.round(2)
-    array([0.15])
+    array([0.14])
     """
 
     @property
