@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from bayestpp.checks import many, scores
-from bayestpp.checks.cutting import known_types, step_end, until
+from bayestpp.checks.cutting import afresh, known_types, step_end, until
 from bayestpp.checks.fitted import evenly, in_steps, num_items, untrained
 from bayestpp.checks.origins import Origin, read_origins
 from bayestpp.checks.replicate import absorbed
@@ -93,7 +93,7 @@ def backtest(
     model
         What is left unset, such as knots, the time scale and the types, is read from each origin's
         past. Events of a type that is new count as `observed`, but have no `log_score`; give `D`
-        to foresee them. A model that is bound already keeps what it read then.
+        to foresee them. A model that is bound already reads all that again.
     origins
         Times on the sequences' clocks, dates, or how many to space over the second half of the
         data. An origin's seed follows from `seed` and its own time.
@@ -115,14 +115,13 @@ def backtest(
     check_prob(prob)
     if "validation" in options:
         raise ModelError("A backtest takes no validation data, which could hold its future.")
-    model = untrained(model)
-    reader = model.bind(data)  # for windows alone: no fit sees this binding
+    reader = untrained(model).bind(data)  # for windows alone: no fit sees this binding
     windows = reader.windows(data)
     waits = windows.data.clock.durations(wait)
     if waits.ndim or not 0 < waits < np.inf:
         raise DataError(f"wait must be one positive number or duration, not {wait!r}.")
     chosen, root = read_origins(origins, windows, float(waits)), many.root_seed(seed)
-    source = windows.data if model.is_bound else model.as_dataset(data)
+    model, source = afresh(model, data)
     common = model, reader, source, windows.start, absorbed(windows), float(waits), prob, options
     jobs = {
         f"origin {x.label}": partial(_one, *common, x, many.seed_for(root, f"{x.key:.12g}"))

@@ -5,13 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from bayestpp.checks.fitted import in_steps
+from bayestpp.checks.fitted import in_steps, untrained
 from bayestpp.data.events import EventDataset
 from bayestpp.data.grid import Cells
 from bayestpp.data.roles import TokenRoles
 from bayestpp.data.windows import Windows
 from bayestpp.errors import ModelError
 from bayestpp.models.base import Model
+
+
+def afresh(model: Model, data: Any, *kept: str) -> tuple[Model, EventDataset]:
+    """`model` without what it read from data, bar its roles and `kept`; and `data` in its terms."""
+    if not model.is_bound:
+        return untrained(model), model.as_dataset(data)
+    data, ours = model.windows(data).data, model.clock
+    if ours and ours.dated == data.clock.dated and None not in (ours.origin, data.clock.origin):
+        data = data.replace(clock=ours)  # the axis on which the user's own knots lie
+    return untrained(model.as_given("token_roles", *kept)), data
 
 
 def until(data: EventDataset, end: Any, closing: Any = None) -> EventDataset:

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 from bayestpp.checks import many, scores
-from bayestpp.checks.cutting import step_end, until
-from bayestpp.checks.fitted import Fitted, data_of, evenly, process_of, untrained
+from bayestpp.checks.cutting import afresh, step_end, until
+from bayestpp.checks.fitted import Fitted, data_of, evenly, process_of
 from bayestpp.data.events import EventDataset
 from bayestpp.data.grid import spread
+from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError
 from bayestpp.inference.idata import likelihood_units
 from bayestpp.inference.posterior import Posterior
@@ -26,6 +27,10 @@ from bayestpp.process.draws import Draws, blocks
 _LEAST_SHARE, _LEAST_DRAWS = 0.2, 50  # of effective draws, for importance weights to be trusted
 _WORK = 1e9  # draws x intervals x the model's size, past which 250 draws or more are weighted
 _BLOCKS = 50  # of time in one sequence, whose scores give the standard error
+_OF_THE_SCORES = (  # what refits keep, so that each can score the same held-out events
+    *("D", "type_names", "covariates", "num_symbols", "item_names", "num_steps"),
+    *("completeness_magnitude", "reference_magnitude", "magnitude_bin"),
+)
 
 
 class Refit(NamedTuple):
@@ -54,10 +59,11 @@ def plan(fitted: Fitted, test: Any, folds: int, step: float, options: Mapping[st
     chains, draws = posterior.shape
     own = {"method": posterior.method, "chains": chains, "resolution": posterior.resolution}
     own |= {"draws": min(draws, 1000), **options}
-    refit = partial(_fit_and_score, untrained(posterior.model), own)
+    model, data = afresh(posterior.model, posterior.data, *_OF_THE_SCORES)
+    refit = partial(_fit_and_score, model, own)
     if len(windows) > 1:
-        return _leave_out(posterior, exact, folds, refit)
-    return _forward(posterior, exact, folds, refit, step)
+        return _leave_out(posterior, data, exact, folds, refit)
+    return _forward(posterior.model.windows(data), exact, folds, refit, step)
 
 
 def by_block(fitted: Fitted, data: EventDataset, most: int = 0) -> np.ndarray:
@@ -75,10 +81,9 @@ def by_sequence(fitted: Fitted, data: EventDataset) -> np.ndarray:
 
 
 def _forward(
-    posterior: Posterior, exact: EventDataset, folds: int, refit: Callable[..., Refit], step: float
+    windows: Windows, exact: EventDataset, folds: int, refit: Callable[..., Refit], step: float
 ) -> Plan:
-    data = data_of(posterior, None)
-    windows = posterior.model.windows(data)
+    data = windows.data
     times = np.unique(data.times[windows.scored])
     if len(times) < 2 * folds:
         raise DataError(
@@ -92,14 +97,18 @@ def _forward(
         partial(refit, until(data, last, low), exact.window(low, high), score)
         for last, (low, high) in zip(lasts, pairwise(edges), strict=True)
     ]
-    events = int(posterior.model.num_scored_events(exact.window(edges[0])).sum())
+    events = int(Windows(exact.window(edges[0]), windows.schema).num_scored.sum())
     return Plan("forward in time", events, refits, np.concatenate)
 
 
 def _leave_out(
-    posterior: Posterior, exact: EventDataset, folds: int, refit: Callable[..., Refit]
+    posterior: Posterior,
+    data: EventDataset,
+    exact: EventDataset,
+    folds: int,
+    refit: Callable[..., Refit],
 ) -> Plan:
-    data, values = data_of(posterior, None), np.full(len(exact), np.nan)
+    values = np.full(len(exact), np.nan)
     if posterior.method != "map" and not isinstance(posterior.model, Neural):
         values = _reweighted(evenly(posterior.process.on(exact)))
     left = np.flatnonzero(np.isnan(values))

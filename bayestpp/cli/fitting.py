@@ -8,7 +8,17 @@ from typer import Argument, Option
 
 import bayestpp as tpp
 from bayestpp.cli import inputs, output
-from bayestpp.cli.options import Fitting, Force, Json, ModelName, Prob, Reading, Settings, Source
+from bayestpp.cli.options import (
+    Fitting,
+    Force,
+    Json,
+    ModelName,
+    Prob,
+    Reading,
+    Settings,
+    Source,
+    Validation,
+)
 from bayestpp.cli.spelling import as_options
 from bayestpp.report import files
 
@@ -17,25 +27,24 @@ def fit(
     table: Source,
     reading: Reading,
     fitting: Fitting,
+    held_out: Validation,
     model: ModelName = None,
     settings: Settings = None,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="FILE", help="Save the fit, as netCDF.")
     ] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the parameters as CSV.")] = None,
-    validation: Annotated[
-        Path | None, Option(metavar="TABLE", help="Held-out data, on which neural models stop.")
-    ] = None,
     prob: Prob = 0.9,
     as_json: Json = False,
     force: Force = False,
 ) -> None:
     """Fit a model to a table of events or scores, and print its parameters."""
-    output.claim(force, {".nc": out, ".csv": csv}, [table, reading.subjects, validation])
+    sources = [table, reading.subjects, held_out.validation, held_out.validation_subjects]
+    output.claim(force, {".nc": out, ".csv": csv}, sources)
     data = inputs.read(table, reading)
     chosen, options = inputs.model_for(model, settings, reading), inputs.fit_options(fitting, data)
-    if validation is not None:
-        options["validation"] = inputs.read(validation, reading)
+    if held_out.given():
+        options["validation"] = inputs.read_validation(held_out, reading, data)
     posterior = tpp.fit(chosen, data, **options)
     if out is not None:
         metadata = {**posterior.metadata, "reading": inputs.remembered(reading)}

@@ -2,12 +2,13 @@
 
 import ast
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
 import bayestpp as tpp
 from bayestpp.cli import output
-from bayestpp.cli.options import Fitting, Reading
+from bayestpp.cli.options import Fitting, Reading, Validation
 from bayestpp.errors import DataError, ModelError
 
 _ROLES = ("context_types", "ignored_types", "absorbing_types")
@@ -33,6 +34,34 @@ def read(source: Path, reading: Reading) -> Any:
         return data
     roles = {name: types_of(data, listed) for name, listed in roles.items()}
     return data.replace(token_roles=replace(data.token_roles, **roles))
+
+
+def read_validation(held_out: Validation, reading: Reading, training: Any) -> Any:
+    """The validation table. It takes the training table's times only if its events fill them."""
+    own = {name.removeprefix("validation_"): x for name, x in held_out.given().items()}
+    if (source := own.pop("validation", None)) is None:
+        raise DataError("The options that describe a validation table need --validation.")
+    if reading.subjects and "subjects" not in own:
+        raise DataError(f"Say which subjects {source.name} covers with --validation-subjects.")
+    remedy = "Give its own window with --validation-start, -end and -score-from."
+    try:
+        data = read(source, replace(reading, **own))
+    except DataError as error:
+        raise DataError(f"In the validation table: {error} {remedy}") from error
+    for name in ("score_from", "start", "end"):
+        if name not in own and _is_time(getattr(reading, name) or ""):
+            old, new = (_from_edge(x, name == "end") for x in (training, data))
+            if (old < new.min(initial=inf)).sum() * len(data) / len(training) > _MOST_MISSED:
+                raise DataError(f"{source.name} has no events near the fit's {name}=. {remedy}")
+    return data
+
+
+def _from_edge(data: Any, end: bool) -> Any:
+    """How far each event that is not history lies from its window's start, or from its end."""
+    import numpy as np
+
+    since = data.times - np.nan_to_num(data.T_start)[data.sequence_index]
+    return (data.T_obs[data.sequence_index] - data.times if end else since)[since >= 0]
 
 
 def _read_scores(source: Path, given: dict[str, Any]) -> Any:

@@ -24,7 +24,7 @@ def _fraction(value: float) -> float:
 
 
 _events, _scores, _file = _in("Event tables"), _in("Score tables"), _in("How the file is written")
-_fitting = _in("Fitting")
+_fitting, _held_out = _in("Fitting"), _in("Validation")
 Text = str | None
 Texts = list[str] | None
 Whole = int | None
@@ -167,6 +167,19 @@ class Reading(Group):
     encoding: Annotated[Text, _file("The text encoding.", "NAME")] = None
     sheet: Annotated[Text, _file("A workbook's sheet.", "NAME")] = None
     subjects_sheet: Annotated[Text, _file("The sheet of the subjects table.", "NAME")] = None
+
+
+@dataclass(frozen=True)
+class Validation(Group):
+    """A second table, which is read like the first but has its own window and subjects."""
+
+    validation: Annotated[
+        Path | None, _held_out("Held-out data, on which neural models stop.", "TABLE")
+    ] = None
+    validation_start: Annotated[Text, _held_out("Its --start.", "TIME")] = None
+    validation_end: Annotated[Text, _held_out("Its --end.", "TIME")] = None
+    validation_score_from: Annotated[Text, _held_out("Its --score-from.", "TIME")] = None
+    validation_subjects: Annotated[Path | None, _held_out("Its --subjects.", "FILE")] = None
 
 
 @dataclass(frozen=True)

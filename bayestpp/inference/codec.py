@@ -19,6 +19,7 @@ from torch.distributions import Distribution, Transform
 from bayestpp.data.events import EventDataset
 from bayestpp.errors import ModelError
 from bayestpp.inference import classes
+from bayestpp.models.base import Model
 from bayestpp.models.frozen import FrozenDict
 
 _ATTRIBUTES = {"base_distribution": "base_dist", "transform": "_inv", "mask": "_mask"}
@@ -96,7 +97,8 @@ class Encoder:
                 "or model of your own as a frozen dataclass that subclasses one of bayestpp's."
             )
         encoded = {name: self(x) for name, x in arguments.items()}
-        return {"instance": classes.identify(cls) | {"arguments": encoded}}
+        given = {"given": self(value._given)} if isinstance(value, Model) else {}
+        return {"instance": classes.identify(cls) | {"arguments": encoded} | given}
 
 
 def _constructor_arguments(value: Distribution | Transform) -> dict[str, Any]:
@@ -127,7 +129,10 @@ def decode(node: Any, buffer: Any) -> Any:
         case "instance":
             arguments = {name: decode(x, buffer) for name, x in body["arguments"].items()}
             identity = {key: body[key] for key in ("name", "kind", "from")}
-            return _build(classes.find(identity, arguments), arguments)
+            value = _build(classes.find(identity, arguments), arguments)
+            if body.get("given") is not None:
+                value._set(_given=dict(decode(body["given"], buffer)))
+            return value
     return _SIMPLE[tag](decode(body, buffer))
 
 

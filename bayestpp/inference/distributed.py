@@ -78,11 +78,12 @@ def bind_together(model: Model, data: Any) -> Model:
             "The ranks' shares differ in their type names or roles. Give every rank the same "
             "type_names and roles when it reads its share."
         )
+    given = model
     if not model.is_bound:
         scale = sum(exposures) / max(sum(counts), 1)
         scale = scale if model.is_unset("time_scale") else model.time_scale
         model = replace(model, D=max(own.num_types for own in shares), time_scale=scale)
-    model = _everywhere(lambda: model.bind(data))[0]
+    model = _everywhere(lambda: model.bind(data))[0].bound_from(given)
     _everywhere(lambda: len(model.windows(data)))  # every share must suit rank 0's model
     return model
 

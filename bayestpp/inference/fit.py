@@ -128,7 +128,7 @@ def prepare(model: Model, data: Any) -> tuple[Model, Any]:
 
 def finish(model: Model, data: Any, method: str, result: Result, step: float = 0.0) -> Posterior:
     """Make a method's result a posterior, and warn of its problems."""
-    model = result.model or model
+    model = (result.model or model).bound_from(model)
     latent = {name: x.detach().flatten(0, 1) for name, x in result.latent.items()}
     values = model.complete(latent)
     values = values if result.aligned else model.align(values)

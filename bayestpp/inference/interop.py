@@ -42,7 +42,7 @@ def from_pyro(
     if isinstance(model, Model) and not model.is_bound:
         model = model._bound_by_first_call(data)
     model, data = prepare(model, data)
-    model = model.with_stored_params()
+    model = model.with_stored_params().bound_from(model)
     if isinstance(result, pyro.infer.MCMC):
         return finish(model, data, "nuts", _from_mcmc(model, result))
     guide = result.guide if isinstance(result, pyro.infer.SVI) else result

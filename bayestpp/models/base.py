@@ -84,6 +84,7 @@ class Model(ABC):
     target_accept: ClassVar[float | None] = None
     rounded_times: ClassVar[str] = "impute"
     """Whether `fit` should "ignore" rounding, "spread" the times evenly or "impute" them."""
+    _given: ClassVar[dict[str, Any] | None] = None
 
     # What a family writes
 
@@ -155,7 +156,24 @@ class Model(ABC):
         vars(self).update(values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)}  # without what is cached
+        """Without what is cached, and without defaults, which are told from choices by identity."""
+        kept = {f.name: x for f in fields(self) if (x := getattr(self, f.name)) is not f.default}
+        return kept | {"_given": self._given}
+
+    def as_given(self, *kept: str) -> Self:
+        """The model before `bind`, but for the fields in `kept`; itself if that is not known."""
+        if self._given is None:
+            return self
+        own = {f.name: getattr(self, f.name) for f in fields(self) if f.name in kept}
+        return type(self)(**self._given | own)
+
+    def bound_from(self, other: "Model") -> Self:
+        """This model, once it has noted which arguments `other` had before any `bind`."""
+        chosen = other.__getstate__()
+        names = [f.name for f in fields(other) if f.init and not other.is_unset(f.name)]
+        given = {name: chosen[name] for name in names if name in chosen}
+        self._set(_given=other._given if other.is_bound else given)
+        return self
 
     def __repr__(self) -> str:
         return describe(self)
@@ -195,7 +213,7 @@ class Model(ABC):
         """A model with all that was left unset read from training data."""
         if self.is_bound:
             self.windows(data)
-            return replace(self)
+            return replace(self).bound_from(self)
         dataset = self.as_dataset(data)
         schema = replace(self._schema(dataset), clock=dataset.clock)
         windows = Windows(dataset, schema)
@@ -207,7 +225,7 @@ class Model(ABC):
             clock=dataset.clock,
             time_scale=windows.mean_gap if self.is_unset("time_scale") else float(self.time_scale),
         )
-        model = replace(model, **model.learn(windows))
+        model = replace(model, **model.learn(windows)).bound_from(self)
         dataset.cache.setdefault(schema, windows)
         model.windows(dataset)
         _ = model.all_sites  # a bad prior is an error now, not in mid-fit

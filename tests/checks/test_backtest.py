@@ -1,5 +1,7 @@
 """Backtests never see their future, and their intervals hold."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -141,3 +143,18 @@ def test_a_window_may_start_off_the_grid():
     late = tpp.MVEventData([7.0], T_start=0.3, T_obs=10)
     result = tpp.backtest(tpp.Poisson(), [busy, late], origins=[5.1], wait=2, method="map")
     assert result.forecasts["observed"].item() == 11
+
+
+def test_a_bound_model_forgets_what_it_read():
+    data, model = hawkes().sample(until=100.0, seed=0), tpp.Poisson(baseline=tpp.Steps(4))
+    a, b = (
+        quietly(tpp.backtest, x, data, origins=[50], wait=10, method="map").forecasts
+        for x in (model, model.bind(data))
+    )
+    assert a.equals(b)
+
+
+def test_a_default_is_still_a_default_in_another_process():
+    model = tpp.GatedHMM()
+    sent = copy.deepcopy(model.bind(cohort(hmm(), 10, 6, seed=0)))
+    assert copy.deepcopy(sent.as_given()).gate is model.gate

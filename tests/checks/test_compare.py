@@ -140,3 +140,21 @@ def test_a_shared_timetable_is_no_overlap():
     visits = tpp.MVEventData([0.0, 1, 3, 7, 14, 28, 56, 90, 180])
     fits = {"a": quick_fit(tpp.Poisson(), [visits] * 3, method="map")}
     assert tpp.compare(fits, visits)["method"].item() == "held-out"
+
+
+@pytest.mark.parametrize("given", [{}, {"time_scale": 3.0}, {"baseline": tpp.Steps([0, 5, 22])}])
+def test_a_refit_reads_knots_and_time_scale_from_its_own_past(given, tmp_path):
+    data = tpp.MVEventData(np.append(np.arange(1.0, 21), 20 + np.arange(1, 21) / 10), T_start=0.0)
+    model = tpp.Poisson(**{"baseline": tpp.Trend()} | given)
+    tpp.fit(model, data, method="map").save(tmp_path / "fit.nc")
+    past = tpp.fit(model, data.alone.window(end=20.0), method="map")
+    expected = past.process.likelihood(data.alone.window(start=20.0)).item()
+    table = tpp.compare({"a": tpp.load(tmp_path / "fit.nc")}, folds=2)
+    assert_allclose(table["elpd"], expected, rtol=1e-5)
+
+
+def test_a_refit_without_a_sequence_still_knows_its_type_and_category():
+    rows = [([1.0, 2.0], [0, 0], "a"), ([1.0], [0], "b"), ([0.5, 3.0], [0, 1], "c")]
+    data = [tpp.MVEventData(t, k, T_start=0, T_obs=4, covariates={"arm": x}) for t, k, x in rows]
+    row = quietly(tpp.compare, {"a": quick_fit(GAMMA, data, method="map")}).iloc[0]
+    assert row["refits"] == 3 and np.isfinite(row["elpd"])

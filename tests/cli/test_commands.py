@@ -286,3 +286,22 @@ def test_demo_ends_with_the_report(run):
     assert "Converged" in out and "M >= 5 within a week" in out
     assert out.splitlines()[-1] == "Report: bayestpp-demo.html"
     assert Path("bayestpp-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_validation_table_has_its_own_window(run, folder, monkeypatch):
+    seen, fit = [], tpp.fit
+
+    def spy(model, data, validation, **options):
+        seen.append((validation.origins[0] - data.origins[0], validation.T_obs[0]))
+        return fit(model, data, **options)
+
+    monkeypatch.setitem(vars(tpp), "fit", spy)
+    orders = pd.read_csv(folder / "orders.csv")
+    orders[orders["placed"] < "2024-01-20"].to_csv(folder / "early.csv")
+    open_ended = ORDERS.removesuffix(" --end 2024-03-01")
+    for table, other in [(ORDERS, "later"), (open_ended, "later"), (ORDERS, "early")]:
+        assert "--validation-start" in run(f"fit {table} {FAST} --validation {other}.csv", 1)
+    window = "--validation-start 2024-04-01 --validation-end 2024-04-11"
+    run(f"fit {ORDERS} {FAST} --validation later.csv {window}")
+    run(f"fit {ORDERS} {FAST} --validation orders.csv")
+    assert seen == [(91 * 86400, 10), (0, 60)]

@@ -122,6 +122,23 @@ def test_workbooks(tmp_path):
         check(path, sheet=2)
 
 
+def test_opendocument(tmp_path):
+    pytest.importorskip("odf")
+    FRAME.to_excel(path := tmp_path / "orders.ods", index=False, startrow=2, engine="odf")
+    check(path)
+
+
+def test_excel_97(tmp_path):
+    xlwt = pytest.importorskip("xlwt")
+    book, dated = xlwt.Workbook(), xlwt.easyxf(num_format_str="DD/MM/YYYY hh:mm")
+    sheet = book.add_sheet("January")
+    for r, row in enumerate([["Orders"], list(FRAME), *FRAME.to_numpy().tolist()]):
+        for c, cell in enumerate(row):
+            sheet.write(r, c, cell, *[dated] * isinstance(cell, datetime))
+    book.save(path := tmp_path / "orders.xls")
+    check(path)
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-be"])
 @pytest.mark.parametrize("padding", range(8))
 def test_accents_far_down_a_file(write, encoding, padding):
