@@ -128,7 +128,7 @@ class Neural(Model):
         floor = gaps.quantile(0.01) / 2
         logs = np.log(gaps.positive + floor)
         scaling = (floor, float(logs.mean()), max(float(logs.std()), 0.1))
-        covariates = covariate_tools.learn(windows.data)
+        covariates = self.covariates or covariate_tools.learn(windows.data)
         return {"head": self.head.learn(gaps), "scaling": scaling, "covariates": covariates}
 
     def check(self, windows: Windows) -> None:
