@@ -29,6 +29,7 @@ MAX_MISFIT = 1.0
 
 _STEPS = 600
 _ROUND = 12  # steps; the guide is averaged over all but the first third
+_PAIRS_PER_MISFIT = 500  # a gradient's noise comes only from where the posterior is not Gaussian
 _ADAM = {"lr": 0.5, "eps": 1.2, "betas": (0.3, 0.7)}  # small gradients take half a Newton step
 
 Batch = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -77,8 +78,9 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     density = _batched(target.density(start.widths))
     guide, size = Gaussian(start.mean, start.factor), target.size
     cheap = 0 if not target.compiled else int(min(2e6 / cost, 16))
-    pairs = max(cheap, 1, size // 8 if size <= FULL_RANK else 0)
-    most, tolerance = max(32 * pairs, 64), 0.03 if cheap else 0.06
+    needed = ceil(min(cheap, _PAIRS_PER_MISFIT * np.nan_to_num(start.misfit, nan=1.0, posinf=1.0)))
+    pairs = max(needed, 1, size // 8 if size <= FULL_RANK else 0)
+    most, tolerance = max(32 * pairs, 32 * cheap, 64), 0.03 if cheap else 0.06
     losses: list[float] = []
     steps, change = options.steps or _STEPS, inf
     hidden = None if options.progress else True
@@ -92,6 +94,7 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
             if moves.max() < 1:  # it is no longer travelling, so what remains may be noise
                 pairs = min(2 * pairs, most)
     checks = int(np.clip(1e9 / cost, 100, 1000 if target.compiled else 200))
+    checks = min(checks, 200) if start.nearly_gaussian else checks
     note, problems = _check(guide.whiten(density), size, checks, options.rng)
     if change > tolerance:
         problems += (

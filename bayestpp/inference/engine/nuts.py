@@ -10,7 +10,6 @@ from bayestpp.inference.engine.mode import DENSE, Laplace, laplace
 from bayestpp.inference.engine.sampler import Settings, run_chains
 from bayestpp.inference.engine.target import Target
 
-_NEARLY_GAUSSIAN = 0.05  # misfit under which warm-up has little to find but the step size
 _SHORT_WARMUP, _WARMUP, _RETRY_WARMUP = 150, 400, 600
 
 
@@ -53,7 +52,7 @@ def sample_nuts(
         Whether to show a bar, on a terminal or in a notebook.
     """
     gaussian = laplace(target)
-    easy = gaussian.misfit < _NEARLY_GAUSSIAN and not gaussian.rivals
+    easy = gaussian.nearly_gaussian
     settings = Settings(
         draws=draws,
         warmup=(_SHORT_WARMUP if easy else _WARMUP) if warmup is None else warmup,
