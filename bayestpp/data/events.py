@@ -231,6 +231,14 @@ class EventDataset:
         """A copy with some attributes changed, checked anew."""
         return self.from_arrays(**{**self.fields(), **changes})
 
+    def unchecked(self, **changes: Any) -> "EventDataset":
+        """`replace` for attributes that are valid and in their final form; it takes them over."""
+        dataset = self.__new__(type(self))
+        for array in changes.values():
+            _frozen(array if isinstance(array, np.ndarray) else None)
+        vars(dataset).update(self.fields() | changes, cache={})
+        return dataset
+
     def window(self, start: Any = None, end: Any = None) -> "EventDataset":
         """The same sequences, scored on (start, end].
 

@@ -12,7 +12,6 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import ModelError
 from bayestpp.models.excitation import linked
 from bayestpp.models.excitation.base import Excitation
-from bayestpp.models.excitation.decays import Decays
 from bayestpp.models.excitation.linear import AddedLaw
 from bayestpp.models.excitation.linked_law import LinkedLaw
 from bayestpp.models.excitation.start import newton_start
@@ -100,11 +99,9 @@ class Hawkes(WithBaseline):
         return size * (16 if self.link else 1)
 
     def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
+        if self._is_plain:
+            return self._plain_law(parameters, windows, cuts)
         excitation, at_risk = self.excitation(parameters), torch.tensor(windows.at_risk(cuts))
-        if self._is_plain and isinstance(excitation, Decays):
-            pending, beta = excitation.pending(windows, cuts)
-            mu = parameters["mu"][:, None] * at_risk
-            return DecayLaw(mu, pending * at_risk[..., None], excitation.matrix(), beta)
         background, trail = self.background(windows), excitation.trail(windows, cuts)
         if self.frailty:
             felt = self._felt(excitation, windows, cuts)
@@ -116,6 +113,17 @@ class Hawkes(WithBaseline):
             link = Link(self.link, self.time_scale)
             return LinkedLaw(base, excitation, trail, at_risk, link)
         return AddedLaw(base, excitation, trail, at_risk)
+
+    def _plain_law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> DecayLaw:
+        kernel: Any = self.kernel
+        mu, beta = parameters["mu"][:, None], kernel.rates(parameters["beta"])
+        if len(windows.times) or torch.is_grad_enabled():
+            pending = kernel.excitation(self, parameters).pending(windows, cuts)[0]
+        else:  # a simulation from scratch, where each torch call shows
+            pending = mu.new_zeros(len(mu), len(cuts), windows.D, beta.shape[2])
+        if not (at_risk := windows.at_risk(cuts)).all():
+            mu, pending = mu * torch.tensor(at_risk), pending * torch.tensor(at_risk)[..., None]
+        return DecayLaw(mu.expand(-1, len(cuts), -1), pending, parameters["alpha"], beta)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
         if self._is_plain and isinstance(self.kernel, Exponential):

@@ -34,12 +34,6 @@ class DecayLaw(Law):
         self.mu, self.mass, self.alpha, self.beta = mu, mass, alpha, beta
         self.shape = (mu.shape[0], mu.shape[1])
 
-    @classmethod
-    def constant(cls, mu: Tensor) -> "DecayLaw":
-        """The law of constant rates `mu` (S, K, D)."""
-        (S, K, D), zero = mu.shape, mu.new_zeros(())
-        return cls(mu, zero.expand(S, K, D, 1), zero.expand(S, D, D), mu.new_ones(S, 1, 1))
-
     @cached_property
     def _merged(self) -> "DecayLaw":
         """All types as one, which is cheaper to evaluate when they share their decays."""
@@ -119,30 +113,36 @@ class DecayLaw(Law):
         return times_wait(none, first) + none * mass * plain, none * decayed
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
-        tensors = (self.mu, self.alpha, self.beta.expand_as(self.alpha), self.mass)
-        arrays = [x.contiguous().numpy(force=True) for x in tensors]
-        if self.shape == (1, 1) and (path := _long_path(plan, rng, *arrays)):
+        mu, alpha, beta, mass = (
+            np.ascontiguousarray(x.numpy(force=True))
+            for x in (self.mu, self.alpha, self.beta.expand_as(self.alpha), self.mass)
+        )
+        if self.shape == (1, 1) and (
+            path := _long_path(mu[0, 0], alpha[0], beta[0], mass[0, 0], plan, rng)
+        ):
             return path
         lengths, waits, types = simulate_exponential(
-            *arrays,
-            plan.at_risk,
-            plan.horizon,
-            *plan.rules,
-            rng,
+            mu, alpha, beta, mass, plan.at_risk, plan.horizon, *plan.rules, rng
         )
         check_room(len(waits))
         return Paths(lengths, waits, types)
 
 
-def _long_path(plan: Plan, rng: np.random.Generator, *arrays: np.ndarray) -> Paths | None:
+def _long_path(
+    mu: np.ndarray,
+    alpha: np.ndarray,
+    beta: np.ndarray,
+    mass: np.ndarray,
+    plan: Plan,
+    rng: np.random.Generator,
+) -> Paths | None:
     """The one path of `DecayLaw.simulate` by generations, if that is possible and faster."""
-    mu, alpha, beta, mass = (x[0] for x in arrays)
     alpha, horizon = alpha * plan.at_risk.T, plan.horizon[0]
     if plan.terminating or plan.absorbing.any() or horizon == np.inf:
         return None
-    size = clusters.expected_events(mu[0], alpha, horizon)
-    if not clusters.LONG_PATH * len(mu[0]) < size + mass.sum() < plan.most:
+    size = clusters.expected_events(mu, alpha, mass, horizon)
+    if not clusters.LONG_PATH * len(mu) < size < plan.most:
         return None
     check_room(int(size))
-    waits, types = clusters.simulate_clusters(mu[0], alpha, beta, mass[0], horizon, rng)
+    waits, types = clusters.simulate_clusters(mu, alpha, beta, mass, horizon, int(1.2 * size), rng)
     return Paths(np.array([[min(len(waits), plan.most)]]), waits[: plan.most], types[: plan.most])

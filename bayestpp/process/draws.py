@@ -38,9 +38,11 @@ class Draws:
     windows: Windows
 
     def __len__(self) -> int:
-        return len(next(iter(self.parameters.values())))
+        return next(iter(self.parameters.values())).shape[0]
 
     def __getitem__(self, draws: Any) -> "Draws":
+        if isinstance(draws, slice) and draws.indices(len(self)) == (0, len(self), 1):
+            return self
         return replace(self, parameters={name: x[draws] for name, x in self.parameters.items()})
 
     def law(self, cuts: Cuts) -> Law:

@@ -27,8 +27,9 @@ def sample(
         raise DataError(f"num_steps must be a whole number from 0, not {num_steps}.")
     if np.ndim(until) > 1 or np.size(until) not in (1, len(windows)):
         raise DataError(f"until must be one time, or one for each of {len(windows)} sequences.")
-    end = np.full(len(windows), inf if until is None else np.asarray(until), dtype=float)
-    for b in np.flatnonzero(~(end >= windows.end))[:1]:
+    end = np.full(len(windows), inf if until is None else until, dtype=float)
+    if not (end >= windows.end).all():
+        b = np.argmin(end >= windows.end)
         raise DataError(
             f"until={end[b]:g} lies before sequence {windows.data.ids[b]}'s forecast origin, "
             f"{windows.end[b]:g}. It is a time on the sequence's clock, not a wait."
@@ -50,18 +51,19 @@ def sample(
     past = windows.data
     if len(draws) > 1:
         past = past[np.tile(np.arange(len(past)), len(draws))].replace(ids=None)
-    end = np.where(stopped, inf, np.tile(end, len(draws)))
+        end = np.tile(end, len(draws))
+    end[stopped] = inf
+    roles, names = windows.schema.roles, windows.schema.type_names or past.type_names
+    if past.token_roles.has_origin and not roles.has_origin:
+        roles = replace(roles, has_origin=True)
     fields = _continued(past, paths, end)
-    schema = windows.schema
-    roles = replace(schema.roles, has_origin=schema.roles.has_origin or past.token_roles.has_origin)
-    names = schema.type_names or past.type_names
-    return past.replace(**fields, capped=capped, token_roles=roles, type_names=names)
+    return past.unchecked(**fields, capped=capped, token_roles=roles, type_names=names)
 
 
 def _continued(past: EventDataset, paths: Paths, end: np.ndarray) -> dict[str, Any]:
     """Append `paths` to `past`. A window with an infinite `end` closes at its last event."""
     lengths = paths.lengths.ravel()
-    offsets = np.append(0, np.cumsum(lengths))
+    offsets = np.concatenate([[0], lengths.cumsum()])
     times = paths.waits
     if past.T_obs.any():  # rounding must not put an event outside its window
         origin = np.repeat(past.T_obs, lengths)

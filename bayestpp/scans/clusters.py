@@ -10,13 +10,23 @@ from bayestpp.scans.jit import jit
 
 LONG_PATH = 2_000
 """Expected events, for each type, from which this pays."""
+_GENERATIONS = 150  # enough for a branching ratio of about 0.95
 
 
-def expected_events(mu: np.ndarray, alpha: np.ndarray, horizon: float) -> float:
-    """The mean length of a stationary path; inf unless the process is clearly stable."""
-    if not abs(np.linalg.eigvals(alpha)).max() < 0.95:
-        return np.inf
-    return float(np.linalg.solve(np.eye(len(mu)) - alpha, mu).sum() * horizon)
+@jit
+def expected_events(mu: np.ndarray, alpha: np.ndarray, mass: np.ndarray, horizon: float) -> float:
+    """About the mean length of a path; inf unless the generations soon die out."""
+    D, total = len(mu), 0.0
+    first, left = mu * horizon + mass.sum(1), np.ones(D)  # each type's descendants, by generation
+    for _ in range(_GENERATIONS):
+        before, left = left, np.zeros(D)
+        for d in range(D):
+            total += first[d] * before[d]
+            for s in range(D):
+                left[s] += before[d] * alpha[d, s]
+        if left.sum() < 1e-3:
+            return total
+    return np.inf
 
 
 def simulate_clusters(
@@ -25,11 +35,14 @@ def simulate_clusters(
     beta: np.ndarray,
     mass: np.ndarray,
     horizon: float,
+    room: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The waits and types of one path; the arguments are (D,), (D, D), (D, D) and (D, J)."""
-    bits = np.int64((1 << (len(mu) - 1).bit_length()) - 1)
-    room = int(1.2 * expected_events(mu, alpha, horizon) + 2 * mass.sum())
+    """The waits and types of one path; the arguments are (D,), (D, D), (D, D) and (D, J).
+
+    `room` is how many events to allow for at first.
+    """
+    bits = (1 << (len(mu) - 1).bit_length()) - 1
     keys = _generations(mu, alpha, beta, mass, horizon, bits, room, rng)
     keys.sort()
     return keys, keys.view(np.int64) & bits

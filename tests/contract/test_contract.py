@@ -142,6 +142,12 @@ def test_samples_follow_the_law(case, mode):
     start = s.data[np.repeat([0, 3], n // 2)]
     paths = s.process.sample(start, num_steps=2, seed=0)
     assert np.array_equal(paths.times, s.process.sample(start, num_steps=2, seed=0).times)
+    for name, checked in paths.replace().fields().items():  # `sample` itself skips these checks
+        own = getattr(paths, name)
+        assert type(own) is type(checked) and np.shape(own) == np.shape(checked)
+        if isinstance(own, np.ndarray):
+            assert (own.dtype, own.flags.writeable) == (checked.dtype, checked.flags.writeable)
+    assert paths.token_roles == paths.replace().token_roles
     new = np.diff(paths.offsets) - np.diff(start.offsets)
     for step in (0, 1):
         asked = np.flatnonzero(new >= step)
