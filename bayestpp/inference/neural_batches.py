@@ -8,15 +8,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp.models.neural.law import score
+from bayestpp.models.neural.law import score_piece
 from bayestpp.models.neural.layers import Noise, Weights
-from bayestpp.models.neural.network import Network
-from bayestpp.models.neural.tokens import ROW, Rows, Tokens, beside
+from bayestpp.models.neural.network import Network, Piece
+from bayestpp.models.neural.tokens import ROW, Tokens, beside, spans
 from bayestpp.process.draws import Parameters
 
 HELD_OUT = 0.12
 """The share of rows on which a network stops training, when no validation data are given."""
 _FEWEST_BATCHES = 4
+
+
+class Rows:
+    """Sequences cut into rows of at most `size` steps.
+
+    `slot` is where the state before a row is kept; the rows that open a sequence share slot 0.
+    """
+
+    def __init__(self, tokens: Tokens, size: int) -> None:
+        lengths = np.diff(tokens.offsets)
+        pieces = -(-lengths // size)
+        sequence, depth = spans(np.zeros_like(pieces), pieces)
+        self.first = tokens.offsets[sequence] + depth * lengths[sequence] // pieces[sequence]
+        self.count = np.diff(self.first, append=len(tokens))
+        self.continues = np.append(depth[1:] > 0, False)
+        self.slot = np.cumsum(depth > 0) * (depth > 0)
 
 
 @dataclass
@@ -57,10 +73,8 @@ class Feed:
     @property
     def num_events(self) -> int:
         """The scored events that follow the steps of these rows; at least 1."""
-        windows = self.tokens.windows
-        steps = self.tokens.interval_steps[windows.intervals.of(np.flatnonzero(windows.scored))]
-        rows = np.searchsorted(self.rows.first, steps, side="right") - 1
-        return max(int(np.isin(rows, self.chosen).sum()), 1)
+        counts = np.append(self.tokens.counts, 0)[self.tokens.informative]
+        return max(int(np.add.reduceat(counts, self.rows.first)[self.chosen].sum()), 1)
 
     def batches(self, size: int, rng: np.random.Generator | None = None) -> list[np.ndarray]:
         """One pass in batches of rows of about one length; with `rng`, in a random order."""
@@ -80,17 +94,15 @@ class Feed:
         self, weights: Weights, head: Parameters, batch: np.ndarray, noise: Noise | None = None
     ) -> Tensor:
         """Of a batch of rows, with `time_scale` as the unit of time."""
-        network, tokens = self.network, self.tokens
-        summary, index, real = network.advance(
-            weights, tokens, self.rows, batch, self.before, noise
-        )
-        intervals = np.where(real, tokens.informative[index], -1).ravel()
-        if not len(places := np.flatnonzero(intervals >= 0)):
-            return 0.0 * summary.sum()
-        summary = summary.flatten(0, 1).index_select(0, beside(summary, places))
-        return score(
-            network.head, summary[None], head, tokens.targets(intervals[places]), noise
-        ).sum()
+        rows, before = self.rows, self.before
+        steps, index, real = self.tokens.read(rows.first[batch], rows.count[batch])
+        state = before.index_select(1, beside(before, rows.slot[batch]))
+        summary, state = self.network.run(weights, steps, state, rows.count[batch], noise)
+        if len(going := np.flatnonzero(rows.continues[batch])):
+            following = beside(before, rows.slot[batch[going] + 1])
+            before[:, following] = state.detach()[:, beside(before, going)]
+        piece = Piece(batch, summary, index, real, state)
+        return score_piece(self.network.head, head, self.tokens, piece, noise)[1].sum()
 
     @torch.no_grad()
     def total(self, weights: Weights, head: Parameters) -> float:

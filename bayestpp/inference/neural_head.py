@@ -15,8 +15,9 @@ from bayestpp.data.windows import Windows
 from bayestpp.inference.neural_guides import HeadSpace, adam_svi
 from bayestpp.models.neural.curves import TINY
 from bayestpp.models.neural.law import HeadLaw, score
-from bayestpp.models.neural.layers import Noise
+from bayestpp.models.neural.layers import Noise, unpack
 from bayestpp.models.neural.model import Neural
+from bayestpp.models.neural.reading import Reading
 from bayestpp.models.neural.tokens import beside
 from bayestpp.process.draws import Parameters
 
@@ -53,7 +54,9 @@ class HeadFit:
     def __init__(self, model: Neural, windows: Windows, rng: np.random.Generator) -> None:
         self.model, self.space, self.rng = model, HeadSpace(model), rng
         self.tokens = model.tokens(windows)
-        self.summaries = model.encode(windows, 0).summaries.float()
+        assert model.weights is not None
+        weights = unpack(model.network.layout, model.weights[0].to(model.usable_device))
+        self.reading = Reading(model.network, weights, self.tokens)
         self.useful = self.tokens.informative[self.tokens.informative >= 0]
         self.size = int(np.clip(2**21 // model.law_size, 256, _BATCH))
         self.turn = self._principal_axes()
@@ -132,7 +135,7 @@ class HeadFit:
         return score(self.model.head, self._summary(batch)[None], head, targets, noise)[0].cpu()
 
     def _summary(self, batch: np.ndarray) -> Tensor:
-        return self.summaries[beside(self.summaries, self.tokens.interval_steps[batch])]
+        return self.reading.summaries(self.tokens.interval_steps[batch])
 
     def _batches(self, size: int) -> Iterator[np.ndarray]:
         while True:

@@ -7,10 +7,18 @@ import numpy as np
 import torch
 
 import bayestpp as tpp
+from bayestpp.models.neural.heads import HEADS
 from bayestpp.models.neural.layers import initial
 
 ORIGIN = tpp.TokenRoles(has_origin=True)
 ENCODERS = [tpp.GRUEncoder(6), tpp.ContinuousEncoder(6), tpp.TransformerEncoder(6, window=5)]
+HEAD_NAMES = [*HEADS, "mixture"]
+
+
+def model_with(head, **options):
+    if head == "mixture":
+        return tpp.IntensityFree(**options)
+    return tpp.Neural(encoder="continuous" if head == "cell" else "gru", head=head, **options)
 
 
 def random_events(count, D=2, seed=0):

@@ -7,20 +7,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayestpp as tpp
-from bayestpp.models.neural.heads import HEADS
-from tests.neural.support import ORIGIN, random_events, random_process
-
-NAMES = [*HEADS, "mixture"]
-
-
-def model_with(head, **options):
-    if head == "mixture":
-        return tpp.IntensityFree(**options)
-    return tpp.Neural(encoder="continuous" if head == "cell" else "gru", head=head, **options)
+from tests.neural.support import HEAD_NAMES, ORIGIN, model_with, random_events, random_process
 
 
 @pytest.mark.parametrize("silence", [0.0, 0.7, 30.0])
-@pytest.mark.parametrize("head", NAMES)
+@pytest.mark.parametrize("head", HEAD_NAMES)
 def test_integrals_match_the_hazard(head, silence):
     data = random_events(200)
     process = random_process(model_with(head), data)
@@ -73,7 +64,7 @@ def test_one_component_is_a_log_normal_law():
     assert_allclose(cdf[0], law.cdf(waits), atol=1e-3)
 
 
-@pytest.mark.parametrize("head", NAMES)
+@pytest.mark.parametrize("head", HEAD_NAMES)
 def test_gaps_from_zero_to_1e5_score_finitely(head):
     wild = tpp.MVEventData(np.cumsum([0, 0, 1e-9, 1e-3, 1, 1e5, 0, 2]), T_obs=3e5)
     for training in (wild, random_events(100, D=1)):

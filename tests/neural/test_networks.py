@@ -9,55 +9,70 @@ from numpy.testing import assert_allclose
 
 import bayestpp as tpp
 from bayestpp.inference.neural_batches import Feed
+from bayestpp.models.neural import fused, network
 from bayestpp.models.neural.layers import Noise, initial, unpack
-from bayestpp.models.neural.tokens import Rows
 from tests.neural.support import ENCODERS, random_events, random_process
 
 each_encoder = pytest.mark.parametrize("encoder", ENCODERS, ids=lambda x: type(x).__name__)
 
 
 @each_encoder
-def test_training_precision_matches_float64_in_value_and_gradient(encoder):
-    """For the recurrent encoders, that holds the compiled scans to torch's own autograd."""
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-4), (torch.float64, 1e-12)])
+@pytest.mark.parametrize("B", [1, 5])
+def test_compiled_scans_match_torch_in_value_and_gradient(
+    encoder, dtype, tolerance, B, monkeypatch
+):
     rng = np.random.default_rng(0)
     flat = initial(encoder.layout(), rng)
     flat = flat + 0.2 * torch.tensor(rng.normal(size=len(flat))).float()
-    x, gaps = rng.normal(size=(9, 5, 6)), rng.exponential(size=(9, 5))
-    state = rng.random((encoder.reach, 5, encoder.memory_size))
-    results = []
-    for dtype in (torch.float32, torch.float64):
-        leaves = [torch.as_tensor(a).to(dtype).clone().requires_grad_() for a in (flat, x)]
-        given = (torch.tensor(a, dtype=dtype) for a in (gaps, state))
-        output = encoder.run(unpack(encoder.layout(), leaves[0]), leaves[1], *given)[0]
+    x, gaps = rng.normal(size=(9, B, 6)), rng.exponential(size=(9, B))
+    state = rng.random((encoder.reach, B, encoder.memory_size))
+
+    def run(dtype):
+        leaves = [torch.as_tensor(a).to(dtype).clone().requires_grad_() for a in (flat, x, state)]
+        weights = unpack(encoder.layout(), leaves[0])
+        output = encoder.run(weights, leaves[1], torch.tensor(gaps, dtype=dtype), leaves[2])[0]
         pull = torch.arange(output.numel(), dtype=dtype).sin().view(output.shape)
-        results.append([output.detach(), *torch.autograd.grad((output * pull).sum(), leaves)])
-    for fast, exact in zip(*results, strict=True):
-        assert_allclose(fast, exact, atol=3e-4, rtol=3e-4)
+        return [output.detach(), *torch.autograd.grad((output * pull).sum(), leaves)]
+
+    compiled = run(dtype)
+    monkeypatch.setattr(fused, "applies", lambda _: False)
+    for fast, exact in zip(compiled, run(torch.float64), strict=True):
+        assert_allclose(fast, exact, atol=tolerance, rtol=tolerance)
 
 
 @each_encoder
-def test_the_length_of_rows_changes_nothing(encoder):
-    data = random_events(40)
+def test_reading_in_pieces_changes_no_value_or_gradient(encoder, monkeypatch):
+    data = tpp.EventDataset([random_events(n, seed=n)[0] for n in (150, 1, 20, 9)])
+    process = random_process(tpp.Neural(encoder=encoder), data)
+    model, windows = process.model, process.model.windows(data)
+
+    def run():
+        flat = model.weights[0].double().requires_grad_()
+        values = model.score(process.flat | {"network": flat}, windows, windows.by_sequence)[0]
+        return values.detach(), torch.autograd.grad(values.sum(), flat)[0]
+
+    whole = run()
+    assert_allclose(whole[0], process.likelihood(data), atol=1e-10)
+    monkeypatch.setattr(network, "PIECE", 30)
+    monkeypatch.setattr(network, "_KEPT_STEPS", 0)
+    for pieces, expected in zip(run(), whole, strict=True):
+        assert_allclose(pieces, expected, atol=1e-9)
+
+
+@each_encoder
+def test_resuming_at_a_step_matches_reading_from_the_start(encoder):
+    data = tpp.EventDataset([random_events(n, seed=n)[0] for n in (700, 3, 300)])
     model = random_process(tpp.Neural(encoder=encoder), data).model
-    tokens, weights = (
-        model.tokens(model.windows(data)),
-        model.encode(model.windows(data), 0).weights,
-    )
-    whole, pieces = (model.network.sweep(weights, tokens, Rows(tokens, n))[0] for n in (64, 3))
-    assert_allclose(pieces, whole, atol=1e-10)
-
-
-@each_encoder
-def test_a_simulated_event_joins_the_history_as_a_real_one_does(encoder):
-    data = random_events(70)
-    process = random_process(tpp.Neural(encoder=encoder), data, members=2, draws=(3,))
-    draws = process.on(data.window(end=data.times[-3] + 1e-3))
-    law, now = draws.law(draws.windows.present), draws.windows.end[0]
-    for time, mark in zip(data.times[-2:], data.types[-2:], strict=True):
-        wait = torch.full((3, 1), time - now, dtype=torch.float64)
-        law, now = law.after(wait, torch.full((3, 1), mark), torch.ones(3, 1, 2).bool(), None), time
-    expected = process.intensity([now + 0.5], data)
-    assert_allclose(law.hazard(torch.tensor([[[0.5]]]).double()), expected, rtol=1e-9)
+    reading = model.readings(model.windows(data))[0]
+    ends = reading.tokens.offsets[1:] - 1
+    last, steps = reading.summaries(ends), np.array([650, 0, 300, 40, 990, 702, 300])
+    every = reading.summaries(np.arange(len(reading.tokens)))
+    assert_allclose(last, every[ends], atol=1e-12)
+    found = torch.full_like(every[steps], np.nan)
+    for which, summary, _ in reading.resume(steps):
+        found[which] = summary
+    assert_allclose(found, every[steps], atol=1e-12)
 
 
 def test_each_draw_uses_its_own_network_and_fits_share_no_encodings():

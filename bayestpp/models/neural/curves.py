@@ -15,9 +15,7 @@ from torch.nn import functional
 from bayestpp.models.neural.layers import Noise
 from bayestpp.models.neural.tokens import beside
 from bayestpp.process.law import Law
-
-TINY = 1e-30
-"""The least hazard of a type at risk, so that no event is impossible through underflow."""
+from bayestpp.scans.neural_paths import TINY
 
 
 def gauss(count: int) -> tuple[np.ndarray, np.ndarray]:

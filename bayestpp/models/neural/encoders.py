@@ -3,14 +3,27 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import inf, log
+from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from bayestpp.errors import ModelError
 from bayestpp.models.neural import fused
-from bayestpp.models.neural.layers import Layout, Weights, check_counts, linear, linear_layout, tanh
+from bayestpp.models.neural.layers import (
+    Layer,
+    Layout,
+    Weights,
+    check_counts,
+    layer,
+    linear,
+    linear_layout,
+    tanh,
+)
+from bayestpp.models.neural.tokens import ROW, beside
+from bayestpp.scans import neural_steps
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,7 @@ class Encoder(ABC):
     """
 
     hidden: int = 32
+    form: ClassVar[int]
 
     def __post_init__(self) -> None:
         check_counts(self, *vars(self))
@@ -28,6 +42,16 @@ class Encoder(ABC):
     @property
     def reach(self) -> int:
         return 1
+
+    @property
+    def span(self) -> float:
+        """How many of the latest steps can affect the state."""
+        return inf
+
+    @property
+    def paces(self) -> np.ndarray:
+        """The fixed rates at which its parts forget."""
+        return np.empty(0)
 
     @property
     def memory_size(self) -> int:
@@ -55,12 +79,17 @@ class Encoder(ABC):
         """Each history as `output_size` numbers."""
         return output
 
+    @abstractmethod
+    def compiled(self, weights: Weights, state: Tensor) -> tuple[list[Layer], Tensor]:
+        """The layers and the state, as `neural_steps` takes them."""
+
 
 @dataclass(frozen=True)
 class GRUEncoder(Encoder):
     """A gated recurrent unit with `hidden` units (Cho et al. 2014)."""
 
     hidden: int = 64
+    form = neural_steps.GRU
 
     def layout(self) -> Layout:
         H = self.hidden
@@ -69,19 +98,24 @@ class GRUEncoder(Encoder):
     def run(
         self, weights: Weights, x: Tensor, gaps: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        arrays = [weights[name] for name in ("input", "recurrent", "input_bias", "recurrent_bias")]
-        spans = torch.linspace(-1.0, 4.0, H := self.hidden).to(
-            x
-        )  # units start with short to long memories
-        arrays[3] = arrays[3] + functional.pad(spans, (H, H))
+        (inward, bias), (matrix, echo_bias) = self.compiled(weights, state)[0]
         if fused.applies(x):
-            states = fused.GRU.apply(
-                _drive(weights, x), arrays[1], arrays[3], state[0].T
-            ).mT.contiguous()
+            drive = functional.linear(x, inward, bias).unflatten(-1, (3, -1))
+            states = fused.GRU.apply(drive, matrix, echo_bias[-self.hidden :], state[0])
         else:
-            training = torch.is_grad_enabled()
+            arrays, training = [inward, matrix, bias, echo_bias], torch.is_grad_enabled()
             states = torch.gru(x, state, arrays, True, 1, 0.0, training, False, False)[0]
         return states, states
+
+    def compiled(self, weights: Weights, state: Tensor) -> tuple[list[Layer], Tensor]:
+        """Only the third gate needs two biases. Units start with short to long memories."""
+        H, (inward, bias), (matrix, echo) = (
+            self.hidden,
+            *(layer(weights, x) for x in ("input", "recurrent")),
+        )
+        spans = functional.pad(torch.linspace(-1.0, 4.0, H).to(echo), (H, H))
+        moved = functional.pad(echo[: 2 * H], (0, H))
+        return [(inward, bias + moved + spans), (matrix, echo - moved)], state
 
 
 @dataclass(frozen=True)
@@ -90,6 +124,12 @@ class ContinuousEncoder(Encoder):
 
     Between events, each of `hidden` cells decays exponentially towards a target of its own.
     """
+
+    form = neural_steps.CELLS
+
+    @property
+    def paces(self) -> np.ndarray:
+        return speeds(self.hidden)
 
     @property
     def memory_size(self) -> int:
@@ -106,34 +146,39 @@ class ContinuousEncoder(Encoder):
     def run(
         self, weights: Weights, x: Tensor, gaps: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        drive, matrix = _drive(weights, x), weights["recurrent"]
-        gaps = gaps[:, None] * _speeds(self.hidden, x)[:, None]
+        drive = linear(weights, "input", x).unflatten(-1, (7, -1))
+        gaps = gaps[..., None] * beside(x, self.paces)
         scan = fused.Cells.apply if fused.applies(x) else self._scan
-        memory = scan(drive, matrix, gaps, state[0].T).mT.contiguous()
+        memory = scan(drive, weights["recurrent"], gaps, state[0].unflatten(-1, (4, -1))).flatten(2)
         return memory, memory
 
     def read(self, output: Tensor) -> Tensor:
         cell, target, _, gate = output.chunk(4, -1)
         return torch.cat([gate * tanh(cell), gate * tanh(target)], -1)
 
-    def _scan(self, drive: Tensor, matrix: Tensor, gaps: Tensor, state: Tensor) -> Tensor:
-        H, steps = self.hidden, []
-        cell, target, decay, gate = state.chunk(4)
+    def compiled(self, weights: Weights, state: Tensor) -> tuple[list[Layer], Tensor]:
+        inward = layer(weights, "input")
+        return [inward, (weights["recurrent"], torch.zeros_like(inward[1]))], state
+
+    @staticmethod
+    def _scan(drive: Tensor, matrix: Tensor, gaps: Tensor, state: Tensor) -> Tensor:
+        (cell, target, decay, gate), steps = state.unbind(1), []
         for x, gap in zip(drive, gaps, strict=True):
             cell = torch.lerp(target, cell, torch.exp(-decay * gap))
-            gates, news, raw = torch.addmm(x, matrix, gate * cell.tanh()).split([5 * H, H, H])
-            write, keep, write_target, keep_target, gate = gates.sigmoid().chunk(5)
-            news, decay = news.tanh(), (raw + (raw * raw + 1).sqrt()) / 2
+            x = x + (gate * cell.tanh() @ matrix.T).view_as(x)
+            write, keep, write_target, keep_target, gate = x[:, :5].sigmoid().unbind(1)
+            news, raw = x[:, 5].tanh(), x[:, 6]
+            decay = (raw + (raw * raw + 1).sqrt()) / 2
             cell = torch.addcmul(keep * cell, write, news)
             target = torch.addcmul(keep_target * target, write_target, news)
-            steps.append(torch.cat([cell, target, decay, gate]))
+            steps.append(torch.stack([cell, target, decay, gate], 1))
         return torch.stack(steps)
 
     @staticmethod
     def later(memory: Tensor, wait: Tensor) -> Tensor:
         """The hidden state after `wait` without an event, (..., hidden)."""
         cell, target, decay, gate = memory.chunk(4, -1)
-        decay = decay * (_speeds(cell.shape[-1], cell) / -log(2))
+        decay = decay * beside(cell, speeds(cell.shape[-1]) / -log(2))
         return gate * tanh(
             torch.addcmul(target, cell - target, (decay * wait).clamp(min=-60).exp2())
         )
@@ -150,6 +195,7 @@ class TransformerEncoder(Encoder):
     layers: int = 2
     heads: int = 2
     window: int = 32
+    form = neural_steps.ATTENTION
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -159,6 +205,14 @@ class TransformerEncoder(Encoder):
     @property
     def reach(self) -> int:
         return self.window
+
+    @property
+    def span(self) -> float:
+        return self.layers * self.window
+
+    @property
+    def paces(self) -> np.ndarray:
+        return torch.logspace(-1.5, -0.3, self.heads).double().numpy()
 
     @property
     def memory_size(self) -> int:
@@ -176,24 +230,43 @@ class TransformerEncoder(Encoder):
     def run(
         self, weights: Weights, x: Tensor, gaps: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        H, timing = self.hidden, torch.stack([gaps, torch.ones_like(gaps)], -1)
-        state = state[int((state[..., -1] == 0).all(1).sum()) :]  # no work on empty memories
-        bias, memory = self._bias(torch.cat([state[..., -2:].detach(), timing]), len(x)), []
+        H, T, B = self.hidden, *gaps.shape
+        size = T if T <= ROW else ROW // 2  # of the blocks that attend side by side
+        if size == T:
+            state = state[int((state[..., -1] == 0).all(1).sum()) :]  # no work on empty memories
+        elif T % size:
+            x, gaps = (torch.cat([a, a[: -T % size]]) for a in (x, gaps))
+
+        def blocks(steps: Tensor, before: int) -> Tensor:
+            """(before + size, blocks * B, F): each block after the steps that lead into it."""
+            if size == T:
+                return steps
+            return steps.unfold(0, before + size, size).permute(3, 0, 1, 2).flatten(1, 2)
+
+        def by_head(steps: Tensor) -> Tensor:
+            return steps.unflatten(-1, (self.heads, -1)).permute(1, 2, 0, 3)
+
+        timing, memory = torch.stack([gaps, torch.ones_like(gaps)], -1), []
+        bias = self._bias(blocks(torch.cat([state[..., -2:].detach(), timing]), len(state)), size)
         for k in range(self.layers):
             memory.append(functional.layer_norm(x, (H,)))
             seen = torch.cat([state[..., k * H : (k + 1) * H], memory[-1]])
-            parts = (
-                linear(weights, f"query{k}", memory[-1]),
-                *linear(weights, f"pair{k}", seen).chunk(2, -1),
-            )
-            query, key, value = (
-                p.unflatten(-1, (self.heads, -1)).permute(1, 2, 0, 3) for p in parts
-            )
+            query = by_head(blocks(linear(weights, f"query{k}", memory[-1]), 0))
+            pair = blocks(linear(weights, f"pair{k}", seen), len(state))
+            key, value = map(by_head, pair.chunk(2, -1))
             found = functional.scaled_dot_product_attention(query, key, value, bias)
-            x = x + linear(weights, f"mix{k}", found.permute(2, 0, 1, 3).flatten(2))
+            found = found.unflatten(0, (-1, B)).permute(0, 3, 1, 2, 4).reshape(x.shape)
+            x = x + linear(weights, f"mix{k}", found)
             inner = linear(weights, f"up{k}", functional.layer_norm(x, (H,))).relu()
             x = x + linear(weights, f"down{k}", inner)
-        return x, torch.cat([*memory, timing], -1)
+        return x[:T], torch.cat([*memory, timing], -1)[:T]
+
+    def compiled(self, weights: Weights, state: Tensor) -> tuple[list[Layer], Tensor]:
+        """Its state holds keys and values, so that each is found once."""
+        *inputs, timing = state.split([*[self.hidden] * self.layers, 2], -1)
+        pairs = [linear(weights, f"pair{k}", x) for k, x in enumerate(inputs)]
+        names = [name for name in self.layout() if not name.endswith("_bias")]
+        return [layer(weights, name) for name in names], torch.cat([*pairs, timing], -1)
 
     def _bias(self, timing: Tensor, T: int) -> Tensor:
         """What the last T steps add to their attention scores, (B, heads, T, all steps)."""
@@ -202,19 +275,12 @@ class TransformerEncoder(Encoder):
         lag = place[-T:, None] - place
         distance = lag + (clock[:, -T:, None] - clock[:, None]).abs().log1p()
         hidden = (lag < 0) | (lag >= self.window) | (present[:, None] == 0)
-        pace = torch.logspace(-1.5, -0.3, self.heads).to(gaps)[:, None, None]
-        return distance.masked_fill(hidden, inf)[:, None] * -pace
+        return distance.masked_fill(hidden, inf)[:, None] * beside(gaps, -self.paces)[:, None, None]
 
 
-def _drive(weights: Weights, x: Tensor) -> Tensor:
-    """The inputs' part of a recurrence's gates, (T, gates, B)."""
-    matrix = weights["input"].expand(len(x), -1, -1)
-    return torch.baddbmm(weights["input_bias"][:, None], matrix, x.mT)
-
-
-def _speeds(hidden: int, like: Tensor) -> Tensor:
+def speeds(hidden: int) -> np.ndarray:
     """Each cell's unit of decay rate: from a third of an event's pace to thirty times it."""
-    return torch.logspace(-0.5, 1.5, hidden, dtype=like.dtype, device=like.device)
+    return np.logspace(-0.5, 1.5, hidden)
 
 
 ENCODERS = {"gru": GRUEncoder, "transformer": TransformerEncoder, "continuous": ContinuousEncoder}

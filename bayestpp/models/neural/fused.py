@@ -1,8 +1,8 @@
-"""The compiled recurrences as autograd functions. They serve float32 tensors on a CPU."""
+"""The compiled recurrences as autograd functions, for tensors on a CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -11,46 +11,56 @@ from bayestpp.scans import recurrent
 
 
 def applies(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32
+    return x.is_cpu
 
 
 class GRU(torch.autograd.Function):
-    """From `drive` (T, 3 H, B) and a `state` (H, B) that needs no gradient, to (T, H, B)."""
+    """From `drive` (T, B, 3, H), `matrix` (3 H, H), `bias` (H,) and `state` (B, H) to (T, B, H)."""
 
     @staticmethod
     def forward(ctx: Any, drive: Tensor, matrix: Tensor, bias: Tensor, state: Tensor) -> Tensor:
-        states = _opening(state, len(drive))
-        kept = recurrent.gru_forward(_array(drive), _array(matrix), _array(bias), states)
-        ctx.arrays = _array(matrix), states, kept
-        return torch.from_numpy(states[1:])
+        T, B, _, H = drive.shape
+        states, kept = _opening(state, T), drive.new_empty(T, B, 4, H)
+        _call(recurrent.gru_forward, drive, matrix.T, bias, states, kept)
+        ctx.save_for_backward(matrix, states, kept)
+        return states[1:]
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        return *map(torch.from_numpy, recurrent.gru_backward(_array(pull), *ctx.arrays)), None
+    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor, ...]:
+        (T, B, H), (matrix, states, kept) = pull.shape, ctx.saved_tensors
+        by_drive, by_echo = pull.new_empty(T, B, 3, H), pull.new_empty(T, B, 3, H)
+        by_state = _call(recurrent.gru_backward, pull, matrix, states, kept, by_drive, by_echo)
+        by_matrix = by_echo.view(T * B, -1).T @ states[:-1].view(-1, H)
+        return by_drive, by_matrix, by_echo[:, :, 2].sum((0, 1)), torch.from_numpy(by_state)
 
 
 class Cells(torch.autograd.Function):
-    """From `drive` (T, 7 H, B), `gaps` (T, H, B) and a `state` (4 H, B), to (T, 4 H, B)."""
+    """From `drive` (T, B, 7, H), `matrix`, `gaps` (T, B, H) and `state` to (T, B, 4, H)."""
 
     @staticmethod
     def forward(ctx: Any, drive: Tensor, matrix: Tensor, gaps: Tensor, state: Tensor) -> Tensor:
-        given = _array(matrix), _array(gaps), _opening(state, len(drive))
-        ctx.arrays = *given, *recurrent.cells_forward(_array(drive), *given)
-        return torch.from_numpy(given[2][1:])
+        T, B, _, H = drive.shape
+        filled = _opening(state, T), drive.new_empty(T, B, 10, H), drive.new_empty(T, B, H)
+        _call(recurrent.cells_forward, drive, matrix.T, gaps, *filled)
+        ctx.save_for_backward(matrix, gaps, *filled)
+        return filled[0][1:]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = recurrent.cells_backward(_array(pull), *ctx.arrays)
-        return *map(torch.from_numpy, gradients), None, None
+        (T, B, _, H), (*saved, hidden) = pull.shape, ctx.saved_tensors
+        by_drive = pull.new_empty(T, B, 7, H)
+        by_state = _call(recurrent.cells_backward, pull, *saved, by_drive)
+        by_matrix = by_drive.view(T * B, -1).T @ hidden.view(-1, H)
+        return by_drive, by_matrix, None, torch.from_numpy(by_state)
 
 
-def _array(x: Tensor) -> np.ndarray:
-    return x.detach().contiguous().numpy()
+def _call(scan: Callable[..., Any], *tensors: Tensor) -> Any:
+    return scan(*(x.detach().contiguous().numpy() for x in tensors))
 
 
-def _opening(state: Tensor, steps: int) -> np.ndarray:
-    states = np.empty((steps + 1, *state.shape), np.float32)
-    states[0] = state.numpy()
+def _opening(state: Tensor, steps: int) -> Tensor:
+    states = state.new_empty(steps + 1, *state.shape)
+    states[0] = state
     return states

@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from bayestpp.errors import ModelError
 from bayestpp.models.neural.curves import Curve, GompertzCurve, KnotCurve, SmoothCurve
-from bayestpp.models.neural.encoders import ContinuousEncoder, Encoder
+from bayestpp.models.neural.encoders import ContinuousEncoder, Encoder, speeds
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.layers import (
     Layout,
@@ -30,6 +30,9 @@ from bayestpp.models.neural.layers import (
     tanh,
 )
 from bayestpp.models.neural.tokens import beside
+from bayestpp.scans import neural_paths
+
+Series = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Head(ABC):
     features: int = 32
     log_rates: tuple[float, ...] = field(default=(0.0,), repr=False)
     edges: tuple[float, ...] = field(default=(0.0, 0.1, 0.25, 0.6, 1.5, 3.5, 8.0), repr=False)
+    form: ClassVar[int]
+    """Which of `neural_paths`' formulas simulates it."""
     horizon: ClassVar[float] = 0.999
     """The quantile of the training gaps past which hazards stay as they are."""
 
@@ -67,6 +72,16 @@ class Head(ABC):
     @abstractmethod
     def outputs(self) -> int:
         """How many numbers describe one type's curve."""
+
+    @property
+    @abstractmethod
+    def series(self) -> Series:
+        """A basis (outputs, J) and a centre (D, J), which take outputs to J coefficients."""
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        """The fixed numbers in its formula."""
+        return ()
 
     @abstractmethod
     def curve(self, given: Given) -> Curve:
@@ -95,13 +110,16 @@ class Head(ABC):
         """The last layer's inputs, (..., features), at a `time` (..., 1) after the last event."""
         return summary
 
-    def coefficients(self, given: Given, basis: np.ndarray, centre: np.ndarray) -> Tensor:
-        """`centre` (D, J) plus the last layer's outputs on `basis` (outputs, J), (S, K, D, J)."""
-        mixing = beside(given.summary, basis)
-        weight = (given.weight.mT @ mixing).transpose(1, 2).flatten(2)
-        bias = given.bias @ mixing + beside(mixing, centre)
-        summary = given.summary.expand(len(weight), -1, -1)
-        return torch.baddbmm(bias.flatten(1)[:, None], summary, weight).unflatten(2, bias.shape[1:])
+    def last_layer(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The map from `units` to all coefficients: (S, features, D J) and (S, D J)."""
+        basis, centre = (beside(weight, x) for x in self.series)
+        return (weight.mT @ basis).transpose(1, 2).flatten(2), (bias @ basis + centre).flatten(1)
+
+    def coefficients(self, given: Given, units: Tensor | None = None) -> Tensor:
+        """At the summaries, or at other `units` (S or 1, K, features); (S, K, D, J)."""
+        weight, bias = self.last_layer(given.weight, given.bias)
+        units = (given.summary if units is None else units).expand(len(weight), -1, -1)
+        return torch.baddbmm(bias[:, None], units, weight).unflatten(2, (given.bias.shape[1], -1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +132,7 @@ class SplineHead(Head):
 
     knots: int | None = None
     profile: tuple[float, ...] = field(default=(0.0,), repr=False)
-    joined: ClassVar[bool] = True
+    form = neural_paths.SPLINE
 
     def __post_init__(self) -> None:
         check_counts(self, "features", *(["knots"] if self.knots is not None else []))
@@ -122,6 +140,16 @@ class SplineHead(Head):
     @property
     def outputs(self) -> int:
         return len(self.edges)
+
+    @property
+    def joined(self) -> bool:
+        return self.form == neural_paths.SPLINE
+
+    @cached_property
+    def series(self) -> Series:
+        term = np.arange(self.outputs)[:, None]
+        basis = np.cos(np.pi * term * (term.T + 0.5) / self.outputs) * 3 / (1 + term)
+        return basis / log(2), np.add.outer(self.log_rates, self.profile) / log(2)
 
     def learn(self, gaps: Gaps) -> Self:
         edges, targets = gaps.knots(self.knots), gaps.targets
@@ -136,22 +164,16 @@ class SplineHead(Head):
         return replace(self, log_rates=_floats(gaps.log_rates), edges=edges, profile=profile)
 
     def curve(self, given: Given) -> Curve:
-        heights = self.coefficients(given, *self._series).exp2()
+        heights = self.coefficients(given).exp2()
         edges = beside(heights, self.edges)
         return KnotCurve(heights, given.elapsed, given.at_risk, edges, self.joined)
-
-    @cached_property
-    def _series(self) -> tuple[np.ndarray, np.ndarray]:
-        term = np.arange(self.outputs)[:, None]
-        basis = np.cos(np.pi * term * (term.T + 0.5) / self.outputs) * 3 / (1 + term)
-        return basis / log(2), np.add.outer(self.log_rates, self.profile) / log(2)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StepsHead(SplineHead):
     """As `SplineHead`, but the hazard is constant between knots."""
 
-    joined: ClassVar[bool] = False
+    form = neural_paths.STEPS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,14 +188,21 @@ class ConstantHead(StepsHead):
 class LogLinearHead(Head):
     """hazard = exp(a + b t), as in RMTPP (Du et al. 2016)."""
 
-    outputs = 2
+    outputs, form = 2, neural_paths.LOG_LINEAR
     horizon = 0.95  # an exponential hazard cannot afford to rise through the longest gaps
 
+    @property
+    def series(self) -> Series:
+        return np.diag([2.0, min(8.0 / self.edges[-1], 1.0)]), np.outer(self.log_rates, [1, 0])
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        """The slope's bounds, which keep every hazard in range."""
+        return -60.0 / self.edges[-1], 30.0 / self.edges[-1]
+
     def curve(self, given: Given) -> Curve:
-        last, centre = self.edges[-1], np.outer(self.log_rates, [1.0, 0.0])
-        basis = np.diag([2.0, min(8.0 / last, 1.0)])
-        level, slope = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
-        slope = slope.clamp(-60.0 / last, 30.0 / last)  # keeps every hazard in range
+        level, slope = self.coefficients(given)[:, :, None].unbind(-1)
+        slope = slope.clamp(*self.constants)
         return GompertzCurve(level, slope, given.elapsed, given.at_risk, beside(level, self.edges))
 
 
@@ -204,12 +233,15 @@ class QuadratureHead(Head):
 class SoftplusLinearHead(QuadratureHead):
     """hazard = softplus(a + b t), as in the Transformer Hawkes process (Zuo et al. 2020)."""
 
-    outputs = 2
+    outputs, form = 2, neural_paths.SOFTPLUS_LINEAR
     horizon = 0.99
 
+    @property
+    def series(self) -> Series:
+        return np.diag([2.0, 16.0 / self.edges[-1]]), np.outer(self.log_rates, [1, 0])
+
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
-        basis, centre = np.diag([2.0, 16.0 / self.edges[-1]]), np.outer(self.log_rates, [1.0, 0.0])
-        level, slope = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
+        level, slope = self.coefficients(given)[:, :, None].unbind(-1)
         return lambda time: torch.addcmul(level, slope, time[..., None])
 
 
@@ -217,12 +249,21 @@ class SoftplusLinearHead(QuadratureHead):
 class SoftplusDecayHead(QuadratureHead):
     """hazard = softplus(a + b exp(-c t)), as in self-attentive Hawkes (Zhang et al. 2020)."""
 
-    outputs = 3
+    outputs, form = 3, neural_paths.SOFTPLUS_DECAY
+
+    @property
+    def series(self) -> Series:
+        centre = np.outer(self.log_rates, [1, 0, 0]) - [0, 0, log(self.edges[1]) / 2]
+        return np.diag([2.0, 2.0, 1.0]), centre
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        """The largest log c."""
+        return (log(20 / self.edges[1]),)
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
-        basis, centre = np.diag([2.0, 2.0, 1.0]), np.outer(self.log_rates, [1.0, 0.0, 0.0])
-        level, jump, speed = self.coefficients(given, basis, centre)[:, :, None].unbind(-1)
-        decay = -(speed - log(self.edges[1]) / 2).clamp(max=log(20 / self.edges[1])).exp()
+        level, jump, speed = self.coefficients(given)[:, :, None].unbind(-1)
+        decay = -speed.clamp(max=self.constants[0]).exp()
         return lambda time: torch.addcmul(level, jump, torch.exp(decay * time[..., None]))
 
 
@@ -230,7 +271,11 @@ class SoftplusDecayHead(QuadratureHead):
 class MLPHead(QuadratureHead):
     """hazard = softplus of a linear function of tanh units, which read the history and log t."""
 
-    outputs = 1
+    outputs, form = 1, neural_paths.MLP
+
+    @property
+    def series(self) -> Series:
+        return np.diag([2.0]), np.outer(self.log_rates, [1])
 
     def layout(self, encoder: Encoder) -> Layout:
         layout = linear_layout("summary", encoder.output_size + encoder.hidden, 2 * self.features)
@@ -244,13 +289,10 @@ class MLPHead(QuadratureHead):
         return tanh(torch.addcmul(level, slope, torch.log(time + self.edges[1])))
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
-        weight = 2 * given.weight[:, :, 0].mT
-        bias = 2 * given.bias.mT + beside(weight, self.log_rates)
-
         def drive(time: Tensor) -> Tensor:
             units = self.units(given.summary[:, :, None], time[..., None])
-            flat = units.flatten(1, 2).expand(len(weight), -1, -1)
-            return torch.baddbmm(bias, flat, weight).unflatten(1, units.shape[1:3])
+            flat = self.coefficients(given, units.flatten(1, 2))[..., 0]
+            return flat.unflatten(1, units.shape[1:3])
 
         return drive
 
@@ -261,6 +303,12 @@ class CellHead(MLPHead):
 
     This is the neural Hawkes process (Mei and Eisner 2017). `features` is the encoder's `hidden`.
     """
+
+    form = neural_paths.CELL
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        return _floats(speeds(self.features))
 
     def layout(self, encoder: Encoder) -> Layout:
         if not isinstance(encoder, ContinuousEncoder):

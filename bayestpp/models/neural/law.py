@@ -1,7 +1,6 @@
-"""The law of the next event under a neural model, and how a simulated event joins its history."""
+"""The law of the next event under a neural model, and the likelihood that follows from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
@@ -9,12 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayestpp.data.windows import Cuts
 from bayestpp.models.neural.curves import Curve, KnotCurve
 from bayestpp.models.neural.heads import Given, Head
-from bayestpp.models.neural.layers import Noise, Weights
-from bayestpp.models.neural.network import Network
-from bayestpp.models.neural.tokens import Steps, Targets, beside
+from bayestpp.models.neural.layers import Noise
+from bayestpp.models.neural.network import Piece
+from bayestpp.models.neural.reading import Reading
+from bayestpp.models.neural.tokens import Targets, Tokens, as_array, beside
+from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
+from bayestpp.process.numerics import constant
+from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.scans import neural_paths
 
 _LONGEST = 1e200  # stands in for an endless wait
 
@@ -30,7 +35,7 @@ class HeadLaw:
         self,
         head: Head,
         summary: Tensor,
-        parameters: dict[str, Tensor],
+        parameters: Parameters,
         elapsed: np.ndarray,
         at_risk: np.ndarray,
         noise: Noise | None = None,
@@ -59,7 +64,7 @@ class HeadLaw:
 def score(
     head: Head,
     summary: Tensor,
-    parameters: dict[str, Tensor],
+    parameters: Parameters,
     targets: Targets,
     noise: Noise | None = None,
 ) -> Tensor:
@@ -70,48 +75,45 @@ def score(
     return law.ask(lambda curve: curve.score(length, slots, types))
 
 
-@dataclass(frozen=True)
-class Histories:
-    """K histories as S draws' networks have read them.
+def score_piece(
+    head: Head, parameters: Parameters, tokens: Tokens, piece: Piece, noise: Noise | None = None
+) -> tuple[np.ndarray, Tensor]:
+    """The informative intervals that follow the steps of a piece, and their `score`."""
+    intervals = np.where(piece.real, tokens.informative[piece.index], -1).ravel()
+    places = np.flatnonzero(intervals >= 0)
+    summary = piece.summary.flatten(0, 1).index_select(0, beside(piece.summary, places))[None]
+    if not len(places):
+        return places, summary.sum(-1).expand(len(parameters["bias"]), 0)
+    targets = tokens.targets(intervals[places])
+    return intervals[places], score(head, summary, parameters, targets, noise)
 
-    `networks` holds the weights of each network in use, with the draws that belong to it.
-    `states` gives, for each of those, the states of its draws' histories, draw after draw.
-    """
 
-    network: Network
-    networks: list[tuple[Weights, np.ndarray]]
-    states: Callable[[], list[Tensor]]
-    summary: Tensor
-    elapsed: np.ndarray
-    covariates: np.ndarray
-
-    def after(self, wait: np.ndarray, mark: np.ndarray) -> "Histories":
-        """These histories with one more event each; `wait` and `mark` are (S, K)."""
-        gaps, states = self.elapsed + wait, []
-        summary = self.summary.new_empty(*wait.shape, self.summary.shape[-1])
-        for (weights, draws), state in zip(self.networks, self.states(), strict=True):
-            types, covariates = mark[draws].ravel(), np.tile(self.covariates, (len(draws), 1))
-            steps = Steps(gaps[draws].reshape(1, -1), types, np.arange(len(types) + 1), covariates)
-            new, state = self.network.run(weights, steps, state, np.ones_like(types))
-            summary[beside(summary, draws)] = new[0].unflatten(0, (len(draws), -1))
-            states.append(state)
-        return replace(self, states=lambda: states, summary=summary, elapsed=np.zeros(wait.shape))
+def summaries(readings: list[Reading], member: np.ndarray, steps: np.ndarray) -> Tensor:
+    """The summaries of these steps under each draw's network, (S or 1, K, F)."""
+    used, index = np.unique(member, return_inverse=True)
+    summary = torch.stack([readings[m].summaries(steps) for m in used])
+    return summary if len(used) == 1 else summary.index_select(0, beside(summary, index))
 
 
 class NeuralLaw(Law):
-    """A `HeadLaw` in the data's unit, whose answers come back from its device."""
+    """A `HeadLaw` in the data's unit, whose answers come back from its device.
+
+    `readings` has one entry for each network, and `member` (S,) says which is each draw's.
+    """
 
     def __init__(
-        self,
-        histories: Histories,
-        parameters: dict[str, Tensor],
-        at_risk: np.ndarray,
-        time_scale: float,
+        self, readings: list[Reading], member: np.ndarray, parameters: Parameters, cuts: Cuts
     ) -> None:
-        self.histories, self.parameters, self.time_scale = histories, parameters, time_scale
-        head = histories.network.head
-        self.inner = HeadLaw(head, histories.summary, parameters, histories.elapsed, at_risk)
-        self.shape, self.at_risk = self.inner.curve.shape, torch.tensor(at_risk)[:, :, None]
+        self.readings, self.member, self.parameters = readings, member, parameters
+        self.head, self.tokens = readings[0].network.head, readings[0].tokens
+        self.steps, self.elapsed = self.tokens.locate(cuts)
+        self.at_risk = torch.tensor(self.tokens.windows.at_risk(cuts))[None, :, None]
+        self.shape, self.time_scale = (len(member), len(cuts)), self.tokens.time_scale
+
+    @cached_property
+    def inner(self) -> HeadLaw:
+        summary, at_risk = summaries(self.readings, self.member, self.steps), self.at_risk.numpy()
+        return HeadLaw(self.head, summary, self.parameters, self.elapsed[None], at_risk[:, :, 0])
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self._ask("hazard", wait) / self.time_scale
@@ -135,9 +137,32 @@ class NeuralLaw(Law):
     def mean(self) -> Tensor:
         return self.inner.ask(lambda curve: curve.mean()).cpu() * self.time_scale
 
-    def after(self, wait: Tensor, mark: Tensor, at_risk: Tensor, rng: np.random.Generator) -> Law:
-        histories = self.histories.after(wait.numpy() / self.time_scale, mark.numpy())
-        return NeuralLaw(histories, self.parameters, at_risk.numpy(), self.time_scale)
+    def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
+        """Path by path in compiled code, on the CPU."""
+        (S, K), head, held = self.shape, self.head, 0
+        shape = neural_paths.Shape(head.form, np.array(head.edges), np.array(head.constants))
+        weight, bias = head.last_layer(self.parameters["weight"], self.parameters["bias"])
+        clockless = np.broadcast_to(0.0, (S, K, 1))
+        if np.isnan(self.elapsed).any():
+            clockless = self.hazard(constant(0.0))[:, :, 0].numpy() * self.time_scale
+        parts = [(np.empty(0, int), np.empty(0), np.empty(0, int))]
+        for m in np.unique(self.member):
+            reading, own = self.readings[m], np.flatnonzero(self.member == m)
+            last = as_array(weight[own]), as_array(bias[own])
+            for k, summary, state in reading.resume(self.steps):
+                covariates = self.tokens.covariates[self.tokens.sequence[self.steps[k]]]
+                net, *inputs = reading.network.compiled(reading.weights, state, covariates)
+                given = self.elapsed[k], plan.at_risk[k], plan.horizon[k]
+                starts = neural_paths.Starts(as_array(summary), *inputs, *given)  # type: ignore[call-arg]
+                rates = np.ascontiguousarray(clockless[own[:, None], k])
+                lengths, waits, types = neural_paths.simulate(
+                    net, shape, *last, rates, starts, self.time_scale, plan.rules, rng
+                )
+                parts.append(((own[:, None] * K + k).repeat(lengths.ravel()), waits, types))
+                check_room(held := held + len(waits))
+        path, waits, types = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(path, kind="stable")
+        return Paths(np.bincount(path, minlength=S * K).reshape(S, K), waits[order], types[order])
 
     def _ask(self, name: str, wait: Tensor) -> Tensor:
         wait = beside(self.inner.like, (wait / self.time_scale).clamp(max=_LONGEST))

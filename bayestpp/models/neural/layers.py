@@ -17,6 +17,8 @@ from torch.nn import functional
 from bayestpp.errors import ModelError
 
 Weights = Mapping[str, Tensor]
+Layer = tuple[Tensor, Tensor]
+"""A matrix, (outputs, inputs), and a bias."""
 Layout = dict[str, tuple[tuple[int, ...], float]]
 """Each array's shape, and the standard deviation of its starting values."""
 
@@ -25,8 +27,12 @@ def linear_layout(name: str, inputs: int, outputs: int, gain: float = 1.0) -> La
     return {name: ((outputs, inputs), gain / inputs**0.5), f"{name}_bias": ((outputs,), 0.0)}
 
 
+def layer(weights: Weights, name: str) -> Layer:
+    return weights[name], weights[f"{name}_bias"]
+
+
 def linear(weights: Weights, name: str, x: Tensor) -> Tensor:
-    return functional.linear(x, weights[name], weights[f"{name}_bias"])
+    return functional.linear(x, *layer(weights, name))
 
 
 def tanh(x: Tensor) -> Tensor:

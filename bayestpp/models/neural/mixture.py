@@ -12,9 +12,10 @@ from torch.special import log_ndtr
 
 from bayestpp.models.neural.curves import TINY, Curve, gauss
 from bayestpp.models.neural.gaps import Gaps
-from bayestpp.models.neural.heads import Given, Head
+from bayestpp.models.neural.heads import Given, Head, Series
 from bayestpp.models.neural.layers import check_counts
 from bayestpp.models.neural.tokens import beside
+from bayestpp.scans import neural_paths
 
 NARROWEST = 0.02
 """The least standard deviation of a component's log wait."""
@@ -34,6 +35,7 @@ class MixtureHead(Head):
     resolution: float = field(default=0.0, repr=False)
     centres: tuple[float, ...] = field(default=(0.0,), repr=False)
     spread: float = field(default=1.0, repr=False)
+    form = neural_paths.MIXTURE
 
     def __post_init__(self) -> None:
         check_counts(self, "features", "components")
@@ -41,6 +43,10 @@ class MixtureHead(Head):
     @property
     def outputs(self) -> int:
         return 4 + 3 * self.components
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        return self.shift, self.resolution, NARROWEST
 
     def learn(self, gaps: Gaps) -> Self:
         shift = max(gaps.resolution / 2, gaps.quantile(0.01) / 100)
@@ -54,7 +60,7 @@ class MixtureHead(Head):
         )
 
     def curve(self, given: Given) -> Curve:
-        return MixtureCurve(self, self.coefficients(given, *self._series), given)
+        return MixtureCurve(self, self.coefficients(given), given)
 
     def laws(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each component's log weight, location and scale, (..., M), from (..., 3 M)."""
@@ -63,7 +69,7 @@ class MixtureHead(Head):
         return logits.log_softmax(-1), location, scale.clamp(max=1.5).exp() + NARROWEST + grid
 
     @cached_property
-    def _series(self) -> tuple[np.ndarray, np.ndarray]:
+    def series(self) -> Series:
         """One output for p(d); then, for each of `laws`, one for all components and one each."""
         M = self.components
         basis = np.zeros((self.outputs, 1 + 3 * M))

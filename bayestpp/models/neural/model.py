@@ -1,11 +1,11 @@
 """Neural and intensity-free point processes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from math import inf, prod
+from math import inf, log, prod
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
@@ -22,11 +22,12 @@ from bayestpp.models.base import Model
 from bayestpp.models.neural.encoders import ENCODERS, Encoder
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.heads import HEADS, CellHead, Head
-from bayestpp.models.neural.law import Histories, NeuralLaw, score
-from bayestpp.models.neural.layers import Weights, check_counts, initial, unpack
+from bayestpp.models.neural.law import NeuralLaw, score, score_piece, summaries
+from bayestpp.models.neural.layers import check_counts, initial, unpack
 from bayestpp.models.neural.mixture import MixtureHead
-from bayestpp.models.neural.network import Network
-from bayestpp.models.neural.tokens import Rows, Tokens, beside
+from bayestpp.models.neural.network import Network, sparing
+from bayestpp.models.neural.reading import Reading
+from bayestpp.models.neural.tokens import Tokens
 from bayestpp.models.parts import covariates as covariate_tools
 from bayestpp.models.priors import number
 from bayestpp.models.sites import Site
@@ -34,6 +35,8 @@ from bayestpp.process.draws import Parameters, blocks
 from bayestpp.process.law import Law
 
 _MOST_GAPS = 200_000  # that `bind` looks at
+Scores = Iterator[tuple[np.ndarray, Tensor]]
+"""Some intervals at a time, with the log-likelihood of each in units of `time_scale`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,46 +143,16 @@ class Neural(Model):
         return self.head.cost(self.num_types)
 
     def law(self, parameters: Parameters, windows: Windows, cuts: Cuts) -> Law:
-        tokens, network = self.tokens(windows), self.network
-        steps, elapsed = tokens.locate(cuts)
-        member = parameters["member"].numpy(force=True).astype(int)
-        used = [(self.encode(windows, m), np.flatnonzero(member == m)) for m in np.unique(member)]
-
-        def states() -> list[Tensor]:
-            return [
-                network.states(x.weights, tokens, x.rows, x.before, steps).repeat(1, len(draws), 1)
-                for x, draws in used
-            ]
-
-        networks = [(x.weights, draws) for x, draws in used]
-        summary, covariates = (
-            self._summary(windows, member, steps),
-            tokens.covariates[cuts.sequence],
-        )
-        histories = Histories(network, networks, states, summary, elapsed[None], covariates)
-        return NeuralLaw(histories, parameters, windows.at_risk(cuts)[None], self.time_scale)
+        return NeuralLaw(self.readings(windows), self._member(parameters), parameters, cuts)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        tokens, S = self.tokens(windows), len(parameters["member"])
-        live = parameters.get("network")  # the weights that the user's own SVI is training
-        if live is not None:
-            weights = unpack(self.network.layout, live.to(self.usable_device))
-            summaries = self.network.sweep(weights, tokens, Rows(tokens))[0]
-        member = np.zeros(S, dtype=int)
-        if self.weights is not None and len(self.weights) > 1:
-            member = parameters["member"].numpy(force=True).astype(int)
-        useful = tokens.informative[tokens.informative >= 0]
-        total = torch.zeros(S, groups.count, dtype=torch.float64)
-        for part in blocks(len(useful), S * self.law_size) if len(useful) else ():
-            targets, steps = tokens.targets(useful[part]), tokens.interval_steps[useful[part]]
-            if live is None:
-                summary = self._summary(windows, member, steps)
-            else:
-                summary = summaries[beside(summaries, steps)][None]
-            units = np.bincount(targets.slots, minlength=len(steps)) * np.log(self.time_scale)
-            values = score(self.head, summary, parameters, targets).cpu() - torch.tensor(units)
-            total = total.index_add(1, torch.tensor(groups.index[useful[part]]), values)
-        return total
+        scores = self._live_scores if "network" in parameters else self._scores
+        total = torch.zeros(len(parameters["member"]), groups.count, dtype=torch.float64)
+        for intervals, values in scores(parameters, windows):
+            total.index_add_(1, torch.tensor(groups.index[intervals]), values.cpu())
+        return total - torch.tensor(
+            np.bincount(groups.index, self.tokens(windows).counts, groups.count)
+        ) * log(self.time_scale)
 
     def factors(self, parameters: Parameters, windows: Windows) -> dict[str, Tensor]:
         """Untrained, the network is a `pyro.param`; trained, it is the first member's."""
@@ -234,27 +207,38 @@ class Neural(Model):
 
         return windows.cached(("tokens", self.time_scale, self.covariates), build)
 
-    def encode(self, windows: Windows, member: int) -> "Encoding":
-        """One network's reading of `windows`, in float64. It is kept as long as both last."""
-        if self.weights is None and not torch.equal(self._current(), self._snapshot.weights[0]):
-            del vars(self)["_snapshot"]
+    def readings(self, windows: Windows) -> list[Reading]:
+        """Each network's reading of `windows`, in float64. They are kept as long as both last."""
         if self.weights is None:
-            return self._snapshot.encode(windows, member)
-        by_model: Any = windows.cached("encodings", WeakKeyDictionary)
-        known = by_model.setdefault(self, {})
-        if member not in known:
-            flat = self.weights[member].detach().to(self.usable_device, torch.float64)
-            weights, tokens = unpack(self.network.layout, flat), self.tokens(windows)
-            rows = Rows(tokens)
-            known[member] = Encoding(weights, rows, *self.network.sweep(weights, tokens, rows))
-        return known[member]
+            if not torch.equal(self._current(), self._snapshot.weights[0]):
+                del vars(self)["_snapshot"]
+            return self._snapshot.readings(windows)
+        known: Any = windows.cached("readings", WeakKeyDictionary)
+        if self not in known:
+            network, tokens = self.network, self.tokens(windows)
+            flats = self.weights.detach().to(self.usable_device, torch.float64)
+            known[self] = [Reading(network, unpack(network.layout, x), tokens) for x in flats]
+        return known[self]
 
-    def _summary(self, windows: Windows, member: np.ndarray, steps: np.ndarray) -> Tensor:
-        """The summaries of these steps under each draw's network, (S or 1, K, F)."""
-        used, index = np.unique(member, return_inverse=True)
-        each = [self.encode(windows, m).summaries for m in used]
-        summary = torch.stack([x[beside(x, steps)] for x in each])
-        return summary if len(used) == 1 else summary[beside(summary, index)]
+    def _member(self, parameters: Parameters) -> np.ndarray:
+        """Each draw's network. With only one, a sampler's trace need not look at the site."""
+        if self.weights is None or len(self.weights) == 1:
+            return np.zeros(len(parameters["member"]), dtype=int)
+        return parameters["member"].numpy(force=True).astype(int)
+
+    def _scores(self, parameters: Parameters, windows: Windows) -> Scores:
+        tokens, member = self.tokens(windows), self._member(parameters)
+        readings, useful = self.readings(windows), tokens.informative[tokens.informative >= 0]
+        for part in blocks(len(useful), len(member) * self.law_size) if len(useful) else ():
+            summary = summaries(readings, member, tokens.interval_steps[useful[part]])
+            yield useful[part], score(self.head, summary, parameters, tokens.targets(useful[part]))
+
+    def _live_scores(self, parameters: Parameters, windows: Windows) -> Scores:
+        """Under the network that the user's own SVI is training."""
+        tokens, network = self.tokens(windows), self.network
+        weights = unpack(network.layout, parameters["network"].to(self.usable_device))
+        for piece in network.sweep(weights, tokens, tokens.offsets[:-1], np.diff(tokens.offsets)):
+            yield sparing(len(tokens), score_piece, self.head, parameters, tokens, piece)
 
     @cached_property
     def _first(self) -> Self:
@@ -299,15 +283,6 @@ class IntensityFree(Neural):
                 f"head must be a MixtureHead, not {self.head!r}. Use Neural for others."
             )
         super().__post_init__()
-
-
-class Encoding(NamedTuple):
-    """A network's weights, its summary of every step, and its state before every row."""
-
-    weights: Weights
-    rows: Rows
-    summaries: Tensor
-    before: Tensor
 
 
 def _part(name: str, given: Any, kind: type, table: Mapping[str, Any]) -> Any:

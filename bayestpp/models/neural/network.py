@@ -1,20 +1,35 @@
 """The part of a neural model that is trained to a point: embedding, encoder and summary."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from bayestpp.models.neural.encoders import Encoder
 from bayestpp.models.neural.heads import CellHead, Head
-from bayestpp.models.neural.layers import Layout, Noise, Weights, linear, linear_layout
-from bayestpp.models.neural.tokens import Rows, Steps, Tokens, beside
+from bayestpp.models.neural.layers import Layout, Noise, Weights, layer, linear, linear_layout
+from bayestpp.models.neural.tokens import Steps, Tokens, as_array, beside
+from bayestpp.scans.neural_steps import BUMPS, Net
 
-_BUMPS = np.linspace(-2.5, 2.5, 9)  # where the features of a standardised log gap are centred
-_ROWS_AT_ONCE = 256
+PIECE = 2048
+"""About how many steps a sweep reads at a time."""
+_KEPT_STEPS = 100_000  # a gradient needs about 10 kB for each
+
+
+class Piece(NamedTuple):
+    """T steps of B `runs`: each place's summary, its step and if it is real; and the last state."""
+
+    runs: np.ndarray
+    summary: Tensor
+    index: np.ndarray
+    real: np.ndarray
+    state: Tensor
 
 
 @dataclass(frozen=True)
@@ -34,7 +49,7 @@ class Network:
     def layout(self) -> Layout:
         H = self.encoder.hidden
         layout: Layout = {"types": ((self.num_types + 1, 2 * H), 0.5)}
-        layout |= linear_layout("timing", len(_BUMPS) + 4, H)
+        layout |= linear_layout("timing", len(BUMPS) + 4, H)
         if self.num_covariates:
             layout |= linear_layout("covariates", self.num_covariates, H, 0.3)
         return layout | self.encoder.layout() | self.head.layout(self.encoder)
@@ -58,8 +73,9 @@ class Network:
         history, memory = self.encoder.run(weights, drop(x), gaps, state)
         if not isinstance(self.head, CellHead):  # which reads the cells themselves
             history = torch.cat([drop(self.encoder.read(history)), x], -1)
-        last = beside(state, count + np.arange(len(state))[:, None])
-        state = torch.cat([state, memory])[last, beside(state, np.arange(len(count)))]
+        last = (count + np.arange(len(state))[:, None]) * len(count) + np.arange(len(count))
+        memory = torch.cat([state, memory]).flatten(0, 1)
+        state = memory.index_select(0, beside(state, last.ravel())).view_as(state)
         return self.head.summarise(weights, history), state
 
     def _embed(self, weights: Weights, steps: Steps) -> Tensor:
@@ -84,49 +100,52 @@ class Network:
         length = np.nan_to_num(gaps).clip(max=30.0) / 4  # lets a recurrence add up elapsed time
         columns = [np.nan_to_num(z) / 2, np.isnan(z), np.log(sizes), length]
         plain = beside(like, np.stack(columns, -1))
-        bumps = functional.relu(1 - (2 * plain[..., :1] - beside(like, _BUMPS)).abs() / 1.25)
+        bumps = functional.relu(1 - (2 * plain[..., :1] - beside(like, BUMPS)).abs() / 1.25)
         return torch.cat([plain, bumps * (1 - plain[..., 1:2])], -1)
 
-    def sweep(self, weights: Weights, tokens: Tokens, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Read whole sequences. Gives every step's summary, and the state before each row."""
-        like = weights["types"]
-        before = self.blank(like, 1 + int(rows.continues.sum()))
-        order = np.lexsort((rows.count, rows.depth))
-        summaries, places = [], []
-        for level in np.split(order, np.flatnonzero(np.diff(rows.depth[order])) + 1):
-            for some in np.split(level, range(_ROWS_AT_ONCE, len(level), _ROWS_AT_ONCE)):
-                summary, index, real = self.advance(weights, tokens, rows, some, before)
-                summaries.append(summary[beside(like, real)])
-                places.append(index[real])
-        return torch.cat(summaries)[beside(like, np.argsort(np.concatenate(places)))], before
-
-    def advance(
+    def sweep(
         self,
         weights: Weights,
         tokens: Tokens,
-        rows: Rows,
-        some: np.ndarray,
-        before: Tensor,
-        noise: Noise | None = None,
-    ) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        """Read some rows from their states in `before`, and store there those of the next rows.
+        first: np.ndarray,
+        count: np.ndarray,
+        state: Tensor | None = None,
+    ) -> Iterator[Piece]:
+        """Read runs of `count` steps in pieces: short runs side by side, and a long one in turn.
 
-        Returns the summaries, each one's step, and whether it is real and not padding.
+        A single run may go on from a `state`.
         """
-        steps, index, real = tokens.read(rows.first[some], rows.count[some])
-        state = before[:, beside(before, rows.slot[some])]
-        summary, state = self.run(weights, steps, state, rows.count[some], noise)
-        if (going := rows.continues[some]).any():
-            following = beside(before, rows.slot[some[going] + 1])
-            state = state.detach() if noise else state
-            before[:, following] = state[:, beside(before, np.flatnonzero(going))]
-        return summary, index, real
+        order, like = np.argsort(-count, kind="stable"), weights["types"]
+        while len(order):
+            runs, order = np.split(order, [max(PIECE // count[order[0]], 1)])
+            now = self.blank(like, len(runs)) if state is None else state
+            for done in range(0, count[runs[0]], PIECE):
+                some = np.minimum(count[runs] - done, PIECE)
+                steps, index, real = tokens.read(first[runs] + done, some)
+                summary, now = sparing(len(tokens), self.run, weights, steps, now, some)
+                yield Piece(runs, summary, index, real, now)
 
-    def states(
-        self, weights: Weights, tokens: Tokens, rows: Rows, before: Tensor, steps: np.ndarray
-    ) -> Tensor:
-        """The state after each of these steps, given the states of a `sweep`."""
-        some = np.searchsorted(rows.first, steps, side="right") - 1
-        count = steps - rows.first[some] + 1
-        state = before[:, beside(before, rows.slot[some])]
-        return self.run(weights, tokens.read(rows.first[some], count)[0], state, count)[1]
+    def compiled(
+        self, weights: Weights, state: Tensor, covariates: np.ndarray
+    ) -> tuple[Net, np.ndarray, np.ndarray]:
+        """This network for a compiled simulation, its states (K, ...) and embedded covariates."""
+        inner, state = self.encoder.compiled(weights, state)
+        table, nothing = weights["types"], (state.new_empty(0, 0), state.new_empty(0))
+        summary = layer(weights, "summary") if "summary" in weights else nothing
+        layers = [layer(weights, "timing"), summary, *inner]
+        parts = [torch.cat([matrix.T.flatten(), bias]) for matrix, bias in layers]
+        firsts = np.cumsum([0, *map(len, parts[:-1])])
+        places = np.column_stack([firsts, [len(bias) for _, bias in layers]])
+        added = table.new_zeros(len(covariates), self.encoder.hidden)
+        if self.num_covariates:
+            added = linear(weights, "covariates", beside(table, covariates))
+        flat, form, paces = as_array(torch.cat(parts)), self.encoder.form, self.encoder.paces
+        net = Net(form, flat, places, paces, as_array(table), tuple(self.scaling))  # type: ignore[arg-type]
+        return net, as_array(state.transpose(0, 1)), as_array(added)
+
+
+def sparing(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function`. On data of a large `size`, its gradient repeats the work to save memory."""
+    if size > _KEPT_STEPS and torch.is_grad_enabled():
+        return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
+    return function(*arguments)

@@ -1,4 +1,4 @@
-"""Sequences as a network reads them: one step for each distinct time, cut into short rows."""
+"""Sequences as a network reads them: one step for each distinct time."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from torch import Tensor
 from bayestpp.data.windows import Cuts, Windows
 
 ROW = 64
-"""The most steps that an encoder reads at a time."""
+"""The most steps of one sequence in a training batch."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,12 @@ class Tokens:
         return self.locate(self.windows.intervals.cuts)[0]
 
     @cached_property
+    def counts(self) -> np.ndarray:
+        """How many scored events end each interval, (I,)."""
+        every = self.windows.intervals
+        return np.bincount(every.of(np.flatnonzero(self.windows.scored)), minlength=len(every))
+
+    @cached_property
     def informative(self) -> np.ndarray:
         """The interval after each step, or -1 if it has none that adds to the likelihood."""
         every = self.windows.intervals
@@ -111,26 +117,6 @@ class Tokens:
         after = np.full(len(self), -1)
         after[self.interval_steps[useful]] = useful
         return after
-
-
-class Rows:
-    """Sequences cut into rows of at most `size` steps.
-
-    `depth` counts a row's predecessors. `slot` is where the state before it is kept; the rows that
-    open a sequence share slot 0.
-    """
-
-    def __init__(self, tokens: Tokens, size: int = ROW) -> None:
-        lengths = np.diff(tokens.offsets)
-        pieces = -(-lengths // size)
-        sequence, self.depth = spans(np.zeros_like(pieces), pieces)
-        self.first = tokens.offsets[sequence] + self.depth * lengths[sequence] // pieces[sequence]
-        self.count = np.diff(self.first, append=len(tokens))
-        self.continues = np.append(self.depth[1:] > 0, False)
-        self.slot = np.cumsum(self.depth > 0) * (self.depth > 0)
-
-    def __len__(self) -> int:
-        return len(self.first)
 
 
 def spans(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -148,6 +134,11 @@ def beside(like: Tensor, array: Any) -> Tensor:
         else torch.from_numpy(np.require(array, None, ["W", "C"]))
     )
     return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A tensor as compiled code takes it."""
+    return tensor.contiguous().numpy(force=True)
 
 
 def _origins(windows: Windows) -> np.ndarray:
