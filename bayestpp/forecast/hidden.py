@@ -16,7 +16,12 @@ from bayestpp.data.windows import Cuts
 from bayestpp.errors import DataError, ModelError
 from bayestpp.forecast.bands import BAND, band, labelled
 from bayestpp.forecast.forecast import Forecast
-from bayestpp.models.hidden.process import HiddenProcess, each_draw
+from bayestpp.models.hidden.process import (
+    HiddenProcess,
+    filtered_rows,
+    likeliest_rows,
+    smoothed_rows,
+)
 from bayestpp.models.hidden.step_law import StepMixture
 from bayestpp.process.draws import BLOCK, Draws, blocks
 from bayestpp.process.law import Law, Mixture
@@ -74,7 +79,7 @@ class HiddenForecast(Forecast):
         def ahead(draws: Draws, k: slice) -> Tensor:
             track = model.track(draws.windows)
             wait = torch.tensor((when[k][track.sequence] - track.time) * (not now))
-            state = model.evolve(draws.parameters, _filtered(draws), wait.clamp(min=0))
+            state = model.evolve(draws.parameters, filtered_rows(draws), wait.clamp(min=0))
             return (state @ membership.T).masked_fill(wait[:, None] < 0, np.nan)
 
         return self._along(ahead, {"label": model.labels})
@@ -85,16 +90,9 @@ class HiddenForecast(Forecast):
 
         The dimensions are `sequence`, `step` and `state`, laid out as in `outcome_path`.
         """
-        model = self.process.model
-
-        def probabilities(draws: Draws, _: slice) -> Tensor:
-            chain = model.chain(draws.windows)
-            if not smoothed:
-                return _filtered(draws)
-            spans = chain.each_row()
-            return each_draw(draws, lambda *arrays: chain.smooth(spans, *arrays))
-
-        return self._along(probabilities, {"state": range(model.num_states)})
+        question = smoothed_rows if smoothed else filtered_rows
+        states = {"state": range(self.process.model.num_states)}
+        return self._along(lambda draws, _: question(draws), states)
 
     @torch.no_grad()
     def most_likely_path(self) -> xr.Dataset:
@@ -102,17 +100,15 @@ class HiddenForecast(Forecast):
 
         `agreement` is the share of draws that take it. The dimensions are `sequence` and `step`.
         """
-        model = self.process.model
-
-        def paths(draws: Draws, _: slice) -> Tensor:
-            return each_draw(draws, model.chain(draws.windows).decode)
 
         def summary(states: Tensor) -> np.ndarray:
             mode, levels = states.mode(0).values, [(1 - self.prob) / 2, (1 + self.prob) / 2]
             ends = np.quantile(states.numpy(), levels, 0, method="inverted_cdf")
             return np.stack([mode.numpy(), *ends, (states == mode).double().mean(0).numpy()])
 
-        return self._along(paths, {}, summary, (*BAND, "agreement"))
+        return self._along(
+            lambda draws, _: likeliest_rows(draws), {}, summary, (*BAND, "agreement")
+        )
 
     def time_to_label(self, label: Any) -> "TimeToLabel":
         """The wait until the hidden state first has `label`, which is 0 if it has it now."""
@@ -214,10 +210,8 @@ class StepForecast(HiddenForecast):
 
     def _in_hindsight(self, draws: Draws, when: np.ndarray) -> Tensor:
         """The smoothed state at a step that has passed."""
-        chain = self.process.model.chain(draws.windows)
-        spans = chain.each_row()
-        rows = chain.offsets[:-1] + np.minimum(when, draws.windows.end).astype(np.int64)
-        return each_draw(draws, lambda *arrays: chain.smooth(spans, *arrays)[rows])
+        first = self.process.model.track(draws.windows).offsets[:-1]
+        return smoothed_rows(draws, first + np.minimum(when, draws.windows.end).astype(np.int64))
 
     def _label(
         self, values: np.ndarray, query: dict[str, np.ndarray], names: tuple[str, ...]
@@ -289,10 +283,3 @@ class _MixtureWithAtom(Mixture):
 
     def invert(self, level: Tensor) -> Tensor:
         return super().invert(torch.where(level > self.total(constant(0.0)), level, 0.0))
-
-
-def _filtered(draws: Draws) -> Tensor:
-    """The state after every row, (P, rows, S)."""
-    model: Any = draws.model
-    chain, track = model.chain(draws.windows), model.track(draws.windows)
-    return chain.filter(chain.each_row(), *model.arrays(draws.parameters, track))

@@ -8,18 +8,15 @@ forward vector at the end of span j, divided by its own sum held fixed. A seed o
 of a sequence so gives the gradient of its log-likelihood, which is the expected counts.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
 
+from bayestpp.scans import lanes
 from bayestpp.scans.arithmetic import add_log, decay
 from bayestpp.scans.jit import inline, jit
 
-_UNROLLED_STATES = 4
-_RESCALE = 1e-30  # the forward vector is normalised once its sum falls below this
+_RESCALE = 1e30  # the forward vector is normalised once its sum is this many times from 1
 _TINY = 1e-120  # a sequence in which a live state falls below this is done in logarithms
 _HUGE = 1e150  # above any live state's backward value, so it holds back only unreachable ones
 
@@ -30,6 +27,15 @@ class Spans(NamedTuple):
     begin: np.ndarray
     end: np.ndarray
     fresh: np.ndarray
+
+
+class Weights(NamedTuple):
+    """The first state's law (S,); matrices `moves * exp(log_moves)`; log weights by pattern."""
+
+    initial: np.ndarray
+    moves: np.ndarray
+    log_moves: np.ndarray
+    log_emit: np.ndarray
 
 
 class Sweep(NamedTuple):
@@ -48,49 +54,21 @@ def forward_backward(
     pattern: np.ndarray | None,
     spans: Spans,
     seeds: np.ndarray | None,
-    initial: np.ndarray,
-    moves: np.ndarray,
-    log_moves: np.ndarray,
-    log_emit: np.ndarray,
+    weights: Weights,
 ) -> Sweep:
     """Scan every span. With no `seeds` (J, S) go forward only; with no `pattern`, only move.
 
-    The true matrices are `moves * exp(log_moves)`, (M, S, S) and (M,). A row that no state can
-    produce makes its span's value -inf, and leaves the state as it was predicted.
+    A row that no state can produce makes its span's value -inf, and leaves the state as it was
+    predicted.
     """
-    J, S = len(spans.end), len(initial)
-    gradients = (np.zeros(x.shape) for x in (initial, moves, log_emit))
-    out = Sweep(np.empty(J), np.empty((J, S)), np.empty((J, S)), *gradients)
-    seeds = np.empty((0, S)) if seeds is None else seeds
-    inputs = (*spans, seeds, initial, moves, log_moves, log_emit, *out)
-    if len(left := _scaled(width_of(S), move, pattern, *inputs)):
+    initial, moves, _, log_emit = weights
+    J, S, back = len(spans.end), len(initial), seeds is not None
+    gradients = [np.zeros((len(x) * back, *x.shape[1:])) for x in (initial, moves, log_emit)]
+    out = Sweep(np.empty(J), np.empty((J, S)), np.empty((J * back, S)), *gradients)
+    inputs = (spans, out.smoothed if seeds is None else seeds, weights, out)
+    if len(left := _scaled(lanes.exactly(S), move, pattern, *inputs)):
         _in_logarithms(left, move, np.zeros_like(move) if pattern is None else pattern, *inputs)
     return out
-
-
-def width_of(S: int) -> Any:
-    """A token of length S. A tuple's is part of its type, so short loops are compiled unrolled."""
-    return (0,) * S if S <= _UNROLLED_STATES else np.empty(S)
-
-
-@intrinsic
-def _on_stack(typer: Any, width: Any) -> Any:
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(types.float64), len(width))
-
-    return types.CPointer(types.float64)(width), emit
-
-
-def _registers(width: Any) -> Any:
-    """Room for one float per state, which stays in registers if the width is a tuple."""
-    return np.empty(len(width))
-
-
-@overload(_registers, inline="always")
-def _compiled_registers(width):  # type: ignore[no-untyped-def]  # numba compares the signatures
-    if isinstance(width, types.UniTuple):
-        return lambda width: _on_stack(width)
-    return lambda width: np.empty(len(width))
 
 
 @inline
@@ -121,99 +99,63 @@ def _scaled(
     width: tuple[int, ...],
     move: np.ndarray,
     pattern: np.ndarray | None,
-    begin: np.ndarray,
-    end: np.ndarray,
-    fresh: np.ndarray,
+    spans: Spans,
     seeds: np.ndarray,
-    initial: np.ndarray,
-    moves: np.ndarray,
-    log_moves: np.ndarray,
-    log_emit: np.ndarray,
-    values: np.ndarray,
-    filtered: np.ndarray,
-    smoothed: np.ndarray,
-    d_initial: np.ndarray,
-    d_moves: np.ndarray,
-    d_log_emit: np.ndarray,
+    weights: Weights,
+    out: Sweep,
 ) -> np.ndarray:
     """Returns the first span of each sequence that needs more range than a float has."""
-    S, one = np.uint64(len(width)), np.uint64(1)
+    (begin, end, fresh), (initial, moves, log_moves, log_emit) = spans, weights
     emit, shift = _exponentiate(log_emit, len(width))
-    matrix, d_matrix, counts = moves.ravel(), d_moves.ravel(), d_log_emit.ravel()
-    firsts = np.flatnonzero(fresh)
-    longest = 0
+    firsts, longest = np.flatnonzero(fresh), 0
     for first in firsts:
         longest = max(longest, end[_last_span(fresh, first)] - begin[first])
-    alpha, inverse = np.empty((longest + 1) * len(width)), np.empty(longest + 1)
-    now, then, left = _registers(width), _registers(width), np.zeros(len(firsts), np.bool_)
+    alpha, inverse = np.empty((longest + 1, len(width))), np.empty(longest + 1)
+    left = np.zeros(len(firsts), np.bool_)
     for b, first in enumerate(firsts):
-        last, n, lost = _last_span(fresh, first), np.uint64(0), False
-        inverse[0] = 1.0
-        for s in range(S):
-            now[s] = initial[s]
+        last, n, lost = _last_span(fresh, first), 0, False
+        state, inverse[0] = lanes.load(width, initial, 0), 1.0
         for j in range(first, last + 1):
             total, product = 0.0, 1.0
             for r in range(np.uint64(begin[j]), np.uint64(end[j])):
-                m, mass, tiny = np.uint64(move[r]), 0.0, False
-                total += log_moves[m]
-                for t in range(S):
-                    then[t] = now[0] * matrix[m * S * S + t]
-                    for s in range(one, S):
-                        then[t] += now[s] * matrix[(m * S + s) * S + t]
+                lanes.store(alpha, n, state)
+                state = lanes.left_product(width, state, moves, move[r])
+                scale = log_moves[np.uint64(move[r])]
                 if pattern is not None:
-                    total += shift[np.uint64(pattern[r])]
-                    for t in range(S):
-                        then[t] *= emit[np.uint64(pattern[r]) * S + t]
-                for t in range(S):
-                    alpha[n * S + t], now[t] = now[t], then[t]
-                    mass += then[t]
-                    tiny |= (then[t] < _TINY) & (then[t] > 0.0)
-                n += one
-                inverse[n] = 1.0
-                if tiny | (not mass > _RESCALE):
+                    state *= lanes.load(width, emit, pattern[r])
+                    scale += shift[np.uint64(pattern[r])]
+                mass, tiny = lanes.total(state), lanes.any_between(state, 0.0, _TINY)
+                total, n = total + scale, n + 1
+                inverse[np.uint64(n)] = 1.0
+                if tiny | (not mass > 1 / _RESCALE) | (mass > _RESCALE):
                     lost |= tiny or not mass > 0.0
                     total, product = add_log(total, product, mass)
-                    inverse[n] = by = 1.0 / mass
-                    for s in range(S):
-                        now[s] *= by
-            mass = 0.0
-            for s in range(S):
-                mass += now[s]
+                    inverse[n] = 1.0 / mass
+                    state *= inverse[n]
+            mass = lanes.total(state)
+            state *= 1.0 / mass
             inverse[n] /= mass
-            for s in range(S):
-                now[s] /= mass
-                filtered[j, s] = alpha[n * S + s] = now[s]
-            values[j] = total + np.log(product * mass)
+            lanes.store(out.filtered, j, state)
+            out.values[j] = total + np.log(product * mass)
         left[b] = lost
         if lost or not len(seeds):
             continue
-        for s in range(S):  # from here on `now` is the backward vector
-            now[s] = 0.0
+        beta = lanes.zeros(width)
         for j in range(last, first - 1, -1):
-            for s in range(S):
-                now[s] += seeds[j, s]
-                smoothed[j, s] = now[s] * filtered[j, s]
-            for k in range(np.uint64(end[j] - begin[j])):
-                r = np.uint64(end[j]) - one - k  # type: ignore[assignment]
-                for t in range(S):
-                    then[t] = now[t]
-                    if pattern is not None:
-                        place = np.uint64(pattern[r]) * S + t
-                        then[t] *= emit[place]
-                        counts[place] += now[t] * alpha[n * S + t]
-                if inverse[n] != 1.0:
-                    for t in range(S):
-                        then[t] = min(max(then[t] * inverse[n], -_HUGE), _HUGE)
-                n -= one
-                for s in range(S):
-                    row, before = (np.uint64(move[r]) * S + s) * S, alpha[n * S + s]
-                    now[s] = matrix[row] * then[0]
-                    for t in range(one, S):
-                        now[s] += matrix[row + t] * then[t]
-                    for t in range(S):
-                        d_matrix[row + t] += before * then[t]
-        for s in range(S):
-            d_initial[s] += now[s] * inverse[0]
+            beta += lanes.load(width, seeds, j)
+            lanes.store(out.smoothed, j, beta * lanes.load(width, out.filtered, j))
+            for k in range(end[j] - 1, begin[j] - 1, -1):
+                r = np.uint64(k)  # type: ignore[assignment]
+                if pattern is not None:
+                    lanes.accumulate(out.d_log_emit, pattern[r], beta * state)
+                    beta *= lanes.load(width, emit, pattern[r])
+                if inverse[np.uint64(n)] != 1.0:
+                    beta = lanes.clip(beta * inverse[n], -_HUGE, _HUGE)
+                n -= 1
+                state = lanes.load(width, alpha, n)
+                lanes.add_outer(width, out.d_moves, move[r], state, beta)
+                beta = lanes.right_product(width, moves, move[r], beta)
+        lanes.accumulate(out.d_initial, 0, beta * inverse[0])
     return firsts[left]
 
 
@@ -236,23 +178,14 @@ def _in_logarithms(
     firsts: np.ndarray,
     move: np.ndarray,
     pattern: np.ndarray,
-    begin: np.ndarray,
-    end: np.ndarray,
-    fresh: np.ndarray,
+    spans: Spans,
     seeds: np.ndarray,
-    initial: np.ndarray,
-    moves: np.ndarray,
-    log_moves: np.ndarray,
-    log_emit: np.ndarray,
-    values: np.ndarray,
-    filtered: np.ndarray,
-    smoothed: np.ndarray,
-    d_initial: np.ndarray,
-    d_moves: np.ndarray,
-    d_log_emit: np.ndarray,
+    weights: Weights,
+    out: Sweep,
 ) -> None:
     """The same scan for chains that cannot return to a state which a later row may demand."""
-    S = len(initial)
+    (begin, end, fresh), (initial, moves, log_moves, log_emit) = spans, weights
+    (values, filtered, smoothed, d_initial, d_moves, d_log_emit), S = out, len(initial)
     ones, share, earlier, ratio = np.ones(S), np.empty(S), np.empty(S), np.empty(S)
     for first in firsts:
         last, n = _last_span(fresh, first), 0

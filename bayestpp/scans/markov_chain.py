@@ -1,7 +1,7 @@
 """Data laid out for the forward-backward scan, and that scan as differentiable operations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from bayestpp import limits
 from bayestpp.scans.bridge import call, differentiable, fused
 from bayestpp.scans.jit import jit
-from bayestpp.scans.markov import Spans, Sweep, forward_backward
+from bayestpp.scans.markov import Spans, Sweep, Weights, forward_backward
 from bayestpp.scans.markov_expm import SAFE_DECAY, exponentials, pull_back
 from bayestpp.scans.markov_merge import Merged, merge
 from bayestpp.scans.markov_paths import viterbi
@@ -82,9 +82,9 @@ class Chain:
     offsets: np.ndarray
     move: np.ndarray
     patterns: Patterns
-    constants: np.ndarray
     which: np.ndarray | None = None
     waits: np.ndarray | None = None
+    constants: np.ndarray | None = None
 
     @cached_property
     def sequence(self) -> np.ndarray:
@@ -96,6 +96,7 @@ class Chain:
         fresh = np.diff(sequence, prepend=-1) > 0
         return Spans(np.where(fresh, self.offsets[sequence], np.roll(end, 1)), end, fresh)
 
+    @cached_property
     def each_row(self) -> Spans:
         return self.spans(self.sequence, np.arange(1, len(self.move) + 1))
 
@@ -109,21 +110,22 @@ class Chain:
         merged: Merged | None = None,
     ) -> Sweep:
         """`forward_backward`, with gradients in `dynamics` and `table` as its last two fields."""
-        seen, arrays = self.patterns, (initial, *self._moves(dynamics), self._log_emit(table))
-        if finer := self._finer(dynamics, arrays[1]):
+        seen = self.patterns
+        weights = Weights(initial, *self._moves(dynamics), self._log_emit(table))
+        if finer := self._finer(dynamics, weights.moves):
             chain, row = finer
             spans = Spans(row[spans.begin], row[spans.end], spans.fresh)
             return chain.sweep(spans, seeds, initial, dynamics, table)
-        out = merged and merged.sweep(seeds, *arrays)
-        out = out or forward_backward(self.move, seen.of_row, spans, seeds, *arrays)
+        out = merged and merged.sweep(seeds, weights)
+        out = out or forward_backward(self.move, seen.of_row, spans, seeds, weights)
         if seeds is None:
             return out
         if self.which is None or self.waits is None:
             d_dynamics = out.d_moves[STEP]
         else:
             d_dynamics = pull_back(dynamics, self.which, self.waits, out.d_moves)
-        counts = _share_out(*seen[:3], out.d_log_emit, len(table) + len(self.constants))
-        return out._replace(d_moves=d_dynamics, d_log_emit=counts[: len(table)])
+        counts = _share_out(*seen[:3], out.d_log_emit, len(table))
+        return out._replace(d_moves=d_dynamics, d_log_emit=counts)
 
     def filter(self, spans: Spans, initial: Tensor, dynamics: Tensor, table: Tensor) -> Tensor:
         """The state probabilities at the end of each span, (P, J, S), for P draws.
@@ -143,11 +145,10 @@ class Chain:
 
         return differentiable(forward, backward, initial, dynamics, table.clamp(min=_IMPOSSIBLE))
 
-    def smooth(self, spans: Spans, *arrays: np.ndarray) -> np.ndarray:
-        """The state probabilities at the end of each span, given all of its sequence's spans."""
-        initial, dynamics, table = arrays
-        seeds = np.roll(spans.fresh, -1)[:, None] * np.ones(len(initial))
-        return self.sweep(spans, seeds, initial, dynamics, table.clip(_IMPOSSIBLE)).smoothed
+    def smooth(self, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """The state probabilities after each row, given its whole sequence, (R, S)."""
+        seeds = np.roll(self.each_row.fresh, -1)[:, None] * np.ones(len(initial))
+        return self.sweep(self.each_row, seeds, initial, dynamics, table.clip(_IMPOSSIBLE)).smoothed
 
     def decode(self, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray) -> np.ndarray:
         """Each row's state on the most likely path, (R,)."""
@@ -159,7 +160,7 @@ class Chain:
         log_emit = self._log_emit(table.clip(_IMPOSSIBLE))
         return viterbi(self.move, self.patterns.of_row, self.offsets, *logs, log_emit)
 
-    def _moves(self, dynamics: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _moves(self, dynamics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.which is None or self.waits is None:
             return np.array([np.eye(len(dynamics)), dynamics]), np.zeros(2)
         return exponentials(dynamics, self.which, self.waits)
@@ -192,7 +193,8 @@ class Chain:
         ), row
 
     def _log_emit(self, table: np.ndarray) -> np.ndarray:
-        return _add_up(*self.patterns[:3], np.concatenate([table, self.constants]))
+        whole = table if self.constants is None else np.concatenate([table, self.constants])
+        return _add_up(*self.patterns[:3], whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,6 +205,7 @@ class Likelihood:
     spans: Spans
     group: np.ndarray
     count: int
+    _merged: dict[int, Merged | None] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, chain: Chain, group: np.ndarray, count: int) -> "Likelihood":
@@ -238,13 +241,11 @@ class Likelihood:
     def _sweep(
         self, seeds: np.ndarray | None, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray
     ) -> tuple[np.ndarray, Sweep]:
-        out = self.chain.sweep(self.spans, seeds, initial, dynamics, table, self._merged)
+        chain, S = self.chain, len(initial)
+        if S not in self._merged:
+            self._merged[S] = merge(chain.move, chain.patterns.of_row, self.spans, S)
+        out = chain.sweep(self.spans, seeds, initial, dynamics, table, self._merged[S])
         return np.bincount(self.group + 1, out.values, self.count + 1)[1:].astype(float), out
-
-    @cached_property
-    def _merged(self) -> Merged | None:
-        chain = self.chain
-        return merge(chain.move, chain.patterns.of_row, self.spans, chain.constants.shape[1])
 
 
 @jit
@@ -285,7 +286,7 @@ def _add_up(
 def _share_out(
     parent: np.ndarray, code: np.ndarray, node: np.ndarray, counts: np.ndarray, codes: int
 ) -> np.ndarray:
-    """The transpose of `_add_up`."""
+    """The transpose of `_add_up`, for the first `codes` factors."""
     S = counts.shape[1]
     sums, result = np.zeros((len(parent) + 1, S)), np.zeros((codes, S))
     for p in range(len(node)):
@@ -295,5 +296,6 @@ def _share_out(
         above, factor = np.uint64(parent[i]), np.uint64(code[i])
         for s in range(S):
             sums[above, s] += sums[i + 1, s]
-            result[factor, s] += sums[i + 1, s]
+            if factor < codes:
+                result[factor, s] += sums[i + 1, s]
     return result

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayestpp.scans import lanes
 from bayestpp.scans.jit import jit
-from bayestpp.scans.markov import Spans, Sweep, forward_backward, width_of
+from bayestpp.scans.markov import Spans, Sweep, Weights, forward_backward
 
 _LEVELS = 4
 _RANGE = 1e-100  # no product may fall below this, or it could vanish unnoticed
@@ -31,17 +32,15 @@ class Merged:
     entry: np.ndarray
     spans: Spans
 
-    def sweep(self, seeds: np.ndarray | None, *arrays: np.ndarray) -> Sweep | None:
+    def sweep(self, seeds: np.ndarray | None, weights: Weights) -> Sweep | None:
         """`forward_backward` of the rows before merging; None if some chance is too small."""
-        initial, moves, log_moves, log_emit = arrays
-        tree = (width_of(len(initial)), self.left, self.right, self.leaves)
+        initial, moves, log_moves, log_emit = weights
+        tree = (lanes.exactly(len(initial)), self.left, self.right, self.leaves)
         matrices, logs, emit, least = _multiply(*tree, moves, log_moves, log_emit)
         if not least**self.longest > _RANGE:
             return None
-        nothing = np.zeros((1, len(initial)))
-        out = forward_backward(
-            self.entry, None, self.spans, seeds, initial, matrices, logs, nothing
-        )
+        merged = Weights(initial, matrices, logs, np.zeros((1, len(initial))))
+        out = forward_backward(self.entry, None, self.spans, seeds, merged)
         if seeds is None:
             return out
         return Sweep(*out[:4], *_multiply_back(*tree, moves, emit, matrices, out.d_moves))
@@ -90,16 +89,9 @@ def _multiply(
                 matrices[i, s, t] = moves[left[i], s, t] * emit[i, t]
                 if moves[left[i], s, t] > 0 and log_emit[right[i], t] > -np.inf:
                     least = min(least, matrices[i, s, t])
-    flat = matrices.ravel()
-    for i in range(np.uint64(leaves), np.uint64(len(left))):
+    for i in range(leaves, len(left)):
         logs[i] = logs[left[i]] + logs[right[i]]
-        a, b, c = left[i] * S * S, right[i] * S * S, np.int64(i) * S * S
-        for s in range(S):
-            for t in range(S):
-                product = 0.0
-                for k in range(S):
-                    product += flat[np.uint64(a + s * S + k)] * flat[np.uint64(b + k * S + t)]
-                flat[np.uint64(c + s * S + t)] = product
+        lanes.multiply(width, matrices, i, left[i], right[i])
     return matrices, logs, emit, least
 
 
@@ -115,17 +107,9 @@ def _multiply_back(
     d_matrices: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradients in the moves and the patterns. It uses up `d_matrices`."""
-    S, flat, d_flat = len(width), matrices.ravel(), d_matrices.ravel()
+    S = len(width)
     for i in range(len(left) - 1, leaves - 1, -1):
-        a, b, c = left[np.uint64(i)] * S * S, right[np.uint64(i)] * S * S, i * S * S
-        for s in range(S):
-            for k in range(S):
-                to_left = to_right = 0.0
-                for t in range(S):
-                    to_left += d_flat[np.uint64(c + s * S + t)] * flat[np.uint64(b + k * S + t)]
-                    to_right += flat[np.uint64(a + t * S + s)] * d_flat[np.uint64(c + t * S + k)]
-                d_flat[np.uint64(a + s * S + k)] += to_left
-                d_flat[np.uint64(b + s * S + k)] += to_right
+        lanes.multiply_back(width, matrices, d_matrices, i, left[i], right[i])
     d_moves, d_log_emit = np.zeros(moves.shape), np.zeros((right[:leaves].max() + 1, S))
     for i in range(leaves):
         for s in range(S):

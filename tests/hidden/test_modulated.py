@@ -13,18 +13,28 @@ from tests.contract.families.hidden import modulated_forward, modulated_values
 
 
 @pytest.mark.parametrize("S", [1, 2, 5])
-def test_the_matrix_exponential_and_its_gradient(S):
+@pytest.mark.parametrize("many", [0, 300])
+def test_the_matrix_exponential_and_its_gradient(S, many):
     rng = np.random.default_rng(S)
     rates = rng.exponential(1, (3, S, S))
     rates[1] = np.eye(S, k=1)  # one repeated eigenvalue, and no eigenbasis
     rates -= np.eye(S) * (rates.sum(-1) + 0.3)[..., None] * [[[1]], [[0]], [[1]]]
     rates[1] -= 1.3 * np.eye(S)
-    vector, waits = rng.dirichlet(np.ones(S), 3), np.array([1e-4, 0.3, 7.7, 90.0])
+    vector = rng.dirichlet(np.ones(S), 3)
+    waits = np.r_[1e-4, 0.3, 7.7, 90, rng.exponential(2, many)]
     inputs = [torch.tensor(x, requires_grad=True) for x in (vector, rates, waits)]
     state, scale = propagate(*inputs)
     expected = [[v @ expm(a * w) for w in waits] for v, a in zip(vector, rates, strict=True)]
     assert_allclose((state * scale.exp()[..., None]).detach(), expected, rtol=1e-9)
-    assert torch.autograd.gradcheck(propagate, inputs, fast_mode=True, atol=1e-5)
+    top = torch.tensor(np.linalg.eigvals(rates).real.max(1))[:, None]  # torch needs sizes near 1
+    vector, rates, waits = inputs
+    shifted = (rates - top[..., None] * torch.eye(S))[:, None] * waits[:, None, None]
+    moved = torch.einsum("gs,gwst->gwt", vector, torch.matrix_exp(shifted))
+    direct = moved / moved.sum(-1, keepdim=True), moved.sum(-1).log() + top * waits
+    upstream = [torch.tensor(rng.normal(size=x.shape)) for x in direct]
+    found, wanted = (torch.autograd.grad(x, inputs, upstream) for x in ((state, scale), direct))
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-8, atol=1e-9)
 
 
 def test_the_coal_reference(reference_data):

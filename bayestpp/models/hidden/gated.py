@@ -272,6 +272,10 @@ class GatedHMM(HiddenStates):
             return torch.ones(P, T, self.num_states, dtype=torch.float64)
         return parameters["attendance"].reshape(P, T, -1).expand(P, T, self.num_states)
 
+    def forgetting(self, parameters: Parameters) -> Tensor:
+        least, most = parameters["transition"].aminmax(dim=1)
+        return 2 * (least / most).nan_to_num(0.0).amin(1).clamp(max=0.999).atanh()
+
     def law_from(
         self, parameters: Parameters, windows: Windows, cuts: Cuts, state: Tensor, since: np.ndarray
     ) -> Law:

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -127,13 +128,13 @@ class MarkovModulated(HiddenStates):
             sets, risk = np.unique(windows.at_risk(cuts), axis=0, return_inverse=True)
         else:
             sets, risk = windows.predictable[None], np.zeros(len(cuts), dtype=np.int64)
-        moves, move = np.unique(risk.ravel() + 1j * (time - cuts.time), return_inverse=True)
+        move, which, waits = _distinct_moves(risk.ravel(), time - cuts.time)
         events = np.flatnonzero(np.arange(len(windows.times)) >= first[windows.data.sequence_index])
         rows, types = np.searchsorted(upto, events, "right"), windows.types[events]
         informs = sets[risk.ravel()[rows], types]
         return Track(
             offsets=np.searchsorted(cuts.sequence, np.arange(len(windows) + 1)),
-            move=move.astype(np.int32),
+            move=move,
             factors=((rows[informs], types[informs]),),
             codes=windows.D,
             time=time,
@@ -142,8 +143,8 @@ class MarkovModulated(HiddenStates):
             inner=np.bincount(rows[_inner_events(windows)[events]], minlength=len(time)) > 0,
             anchor=anchor,
             context=torch.tensor(sets, dtype=torch.float64),
-            which=moves.real.astype(np.int64),
-            waits=moves.imag.copy(),
+            which=which,
+            waits=waits,
         )
 
     def arrays(self, parameters: Parameters, track: Track) -> tuple[Tensor, Tensor, Tensor]:
@@ -151,10 +152,16 @@ class MarkovModulated(HiddenStates):
         dynamics = generator(parameters["switching"][:, None], track.context @ rates)
         return parameters["initial"], dynamics, safe_log(rates)
 
+    def forgetting(self, parameters: Parameters) -> Tensor:
+        both_ways = parameters["switching"] * parameters["switching"].mT
+        itself = torch.eye(self.num_states, dtype=torch.bool)
+        return 2 * both_ways.masked_fill(itself, torch.inf).amin((1, 2)).sqrt()
+
     def law_from(
         self, parameters: Parameters, windows: Windows, cuts: Cuts, state: Tensor, since: np.ndarray
     ) -> Law:
-        at_risk = torch.tensor(windows.at_risk(cuts), dtype=torch.float64)
+        sets = windows.at_risk(cuts)
+        at_risk = torch.tensor(sets[:1] if (sets == sets[:1]).all() else sets, dtype=torch.float64)
         law = ModulatedLaw(state, parameters["rates"], parameters["switching"], at_risk)
         if (cuts.time > since).any():
             state = law.silent(torch.tensor(cuts.time - since).clamp(min=0)[None, :, None])[:, :, 0]
@@ -192,6 +199,13 @@ class MarkovModulated(HiddenStates):
             )
             for shape, speed in shapes
         ]
+
+
+def _distinct_moves(risk: np.ndarray, wait: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each row's move; then the moves' sets at risk and waits, by set and then by first use."""
+    order, move = np.argsort(risk, kind="stable"), np.empty(len(risk), dtype=np.int32)
+    move[order], moves = pd.factorize((risk + 1j * wait)[order])
+    return move, moves.real.astype(np.int64), moves.imag.copy()
 
 
 def _inner_events(windows: Windows) -> np.ndarray:

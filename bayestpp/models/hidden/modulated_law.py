@@ -36,7 +36,7 @@ class ModulatedLaw(Law):
     state
         The hidden state's probabilities at each cut, (P, K, S).
     rates, switching, at_risk
-        (P, S, D); (P, S, S), with a zero diagonal; and (K, D).
+        (P, S, D); (P, S, S), with a zero diagonal; and (K, D), or (1, D) if it is the same for all.
     """
 
     def __init__(self, state: Tensor, rates: Tensor, switching: Tensor, at_risk: Tensor) -> None:
@@ -53,28 +53,30 @@ class ModulatedLaw(Law):
         return self._by_type(self.silent(wait))
 
     def total_hazard(self, wait: Tensor) -> Tensor:
-        return (self.silent(wait) * self.exits[:, :, None]).sum(-1)
+        return numerics.short_sum(self.silent(wait) * self.exits[:, :, None])
 
     def total(self, wait: Tensor) -> Tensor:
-        endless, finite = wait.isinf(), self._finite(wait)
+        finite = self._finite(wait)
         total = -propagate(self.state, self.generator, finite)[1]
-        if (small := (total < _SMALL) & ~endless).any():
-            p, k, _ = small.nonzero().T
-            waits = finite[small][:, None]
-            ended = _ended(self.state[p, k], self.generator[p, k], self.exits[p, k], waits)
-            total = total.masked_scatter(small, -torch.log1p(-ended.sum(-1).clamp(max=0.5)))
-        never = self._fate.never[..., None]
+        if (small := total < _SMALL).any():
+            ended = numerics.short_sum(self._ended(finite * small, small))
+            total = total.masked_scatter(small, -torch.log1p(-ended.clamp(max=0.5)))
+        if not (never := self._fate.never[..., None]).any():
+            return total.masked_fill(wait.isinf(), inf)
         most = torch.where(never > 0, -torch.where(never > 0, never, 1.0).log(), inf)
-        return torch.where(endless | (total > most), most, total)
+        return torch.where(wait.isinf() | (total > most), most, total)
 
     def cumulative(self, wait: Tensor) -> Tensor:
         return numerics.cumulative_by_type(self, wait)
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
-        ended = _ended(self.state, self.generator, self.exits, self._finite(wait))
+        ended = self._ended(self._finite(wait))
         spent = ended / torch.where(self.exits > 0, self.exits, 1.0)[:, :, None]
         in_all = self._fate.spent[:, :, None]
         return self._by_type(torch.where(wait.isinf()[..., None], in_all, spent))
+
+    def mark_probs(self) -> Tensor:
+        return self._by_type(self._fate.spent[:, :, None])[:, :, 0]
 
     def mean(self) -> Tensor:
         return torch.where(self._fate.never > 0, inf, self._fate.spent.sum(-1))
@@ -89,7 +91,14 @@ class ModulatedLaw(Law):
         return Paths(lengths, waits, types)
 
     def _by_type(self, weights: Tensor) -> Tensor:
-        return weights @ self.rates[:, None] * self.at_risk[:, None]
+        by_type = (weights.flatten(1, 2) @ self.rates).unflatten(1, weights.shape[1:3])
+        return by_type if self.at_risk.all() else by_type * self.at_risk[:, None]
+
+    def _ended(self, wait: Tensor, where: Tensor | None = None) -> Tensor:
+        """The chance that the event has come within `wait`, by the state that it came in."""
+        S, pad = self.state.shape[-1], torch.nn.functional.pad
+        stopping = pad(torch.cat([self.generator, torch.diag_embed(self.exits)], -1), (0, 0, 0, S))
+        return propagate(pad(self.state, (0, S)), stopping, wait, where)[0][..., S:]
 
     def _finite(self, wait: Tensor) -> Tensor:
         """Waits, (P, K, Q), cut where survival has levelled off and only rounding would grow."""
@@ -101,20 +110,12 @@ class ModulatedLaw(Law):
         live, reached = reachable(self.exits > 0, links.mT), reachable(self.state > 0, links)
         eye = torch.eye(live.shape[-1], dtype=torch.float64)
         stay = torch.linalg.inv_ex(torch.where(live[..., None], -self.generator, eye)).inverse
-        spent = (self.state[..., None] * stay).sum(-2)
+        spent = numerics.short_sum(self.state[..., None] * stay, -2)
         # Rounding must not make a dead end that cannot be reached look possible, or the reverse.
         never = (spent * (reached & ~live)).sum(-1).clamp(0, 1)
         never = torch.where((reached & live).any(-1), never, 1.0)
         longest = (stay.detach() * live[..., None, :]).sum(-1).amax(-1)
         return _Fate(spent * live, never, torch.where(never > 0, 120 * longest, inf))
-
-
-def _ended(state: Tensor, rates: Tensor, exits: Tensor, wait: Tensor) -> Tensor:
-    """The chance that the event has come within `wait`, by the state that it came in."""
-    S = state.shape[-1]
-    stopping = torch.cat([rates, torch.diag_embed(exits)], -1)
-    pad = torch.nn.functional.pad
-    return propagate(pad(state, (0, S)), pad(stopping, (0, 0, 0, S)), wait)[0][..., S:]
 
 
 class Passage(Law):
@@ -126,7 +127,7 @@ class Passage(Law):
         inner = switching * (~goal[:, None] & ~goal)
         entering = (switching * goal).sum(-1, keepdim=True)
         outside = torch.where(away > 0, outside / away, 1 / len(goal))
-        self.later = ModulatedLaw(outside, entering, inner, state.new_ones(state.shape[1], 1))
+        self.later = ModulatedLaw(outside, entering, inner, state.new_ones(1, 1))
         self.at_once, self.shape = -away.clamp(max=1.0).log(), self.later.shape
 
     def hazard(self, wait: Tensor) -> Tensor:

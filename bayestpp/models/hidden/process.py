@@ -1,6 +1,7 @@
 """A hidden-state model at given parameter values."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,10 +11,10 @@ from bayestpp import limits
 from bayestpp.data.events import EventDataset
 from bayestpp.data.steps import as_labels
 from bayestpp.models.hidden.states import HiddenStates
-from bayestpp.models.hidden.track import Track
 from bayestpp.process.draws import Draws, blocks
 from bayestpp.process.process import Process
 from bayestpp.process.sample import MAX_EVENTS
+from bayestpp.scans.markov_chain import Chain
 
 
 class StatePath(NamedTuple):
@@ -39,22 +40,15 @@ class HiddenProcess(Process):
 
     def filtered(self, ts: Any) -> list[StatePath]:
         """State probabilities along each sequence, given the data up to then; (T, S) each."""
-        draws, track = self._along(ts)
-        chain = self.model.chain(draws.windows)
-        arrays = self.model.arrays(draws.parameters, track)
-        return self._split(track, chain.filter(chain.each_row(), *arrays))
+        return self._along(ts, filtered_rows)
 
     def smoothed(self, ts: Any) -> list[StatePath]:
         """The same given the whole sequence; (T, S) each, with no gradient."""
-        draws, track = self._along(ts)
-        chain = self.model.chain(draws.windows)
-        spans = chain.each_row()
-        return self._split(track, each_draw(draws, lambda *x: chain.smooth(spans, *x)))
+        return self._along(ts, smoothed_rows)
 
     def most_likely_path(self, ts: Any) -> list[StatePath]:
         """The jointly most likely states along each sequence (Viterbi); integers, (T,) each."""
-        draws, track = self._along(ts)
-        return self._split(track, each_draw(draws, self.model.chain(draws.windows).decode))
+        return self._along(ts, likeliest_rows)
 
     def sample(
         self,
@@ -81,27 +75,44 @@ class HiddenProcess(Process):
         labels = np.array(self.model.state_labels, dtype=object)[np.concatenate(last)]
         return paths.replace(labels=as_labels(labels, len(paths)))
 
-    def _along(self, ts: Any) -> tuple[Draws, Track]:
+    def _along(self, ts: Any, question: Callable[[Draws], Tensor]) -> list[StatePath]:
         draws = self.on(ts)
         track = self.model.track(draws.windows)
         size = float(len(draws)) * len(track.time) * self.model.num_states
         limits.check(size, "MAX_VALUES", "state probabilities", "Ask about fewer sequences.")
-        return draws, track
-
-    def _split(self, track: Track, values: Tensor) -> list[StatePath]:
+        values = question(draws)
         return [
             StatePath(track.time[rows], self.shaped(values[:, rows])) for rows in track.shown_rows()
         ]
 
 
+def filtered_rows(draws: Draws) -> Tensor:
+    """The state probabilities after each row of the model's track, (P, rows, S)."""
+    chain, arrays = _chain_and_arrays(draws)
+    return chain.filter(chain.each_row, *arrays)
+
+
+def smoothed_rows(draws: Draws, rows: Any = slice(None)) -> Tensor:
+    """Those at `rows`, given each row's whole sequence."""
+    return _each_draw(draws, lambda chain, *arrays: chain.smooth(*arrays)[rows])
+
+
+def likeliest_rows(draws: Draws) -> Tensor:
+    """Each row's state on the most likely path, (P, rows)."""
+    return _each_draw(draws, Chain.decode)
+
+
+def _chain_and_arrays(draws: Draws) -> tuple[Chain, tuple[Tensor, Tensor, Tensor]]:
+    model, windows = cast(HiddenStates, draws.model), draws.windows
+    return model.chain(windows), model.arrays(draws.parameters, model.track(windows))
+
+
 @torch.no_grad()
-def each_draw(draws: Draws, function: Any) -> Tensor:
-    """Stack `function(initial, dynamics, table)`, of NumPy arrays, over the draws."""
-    model: Any = draws.model
-    track, results = model.track(draws.windows), []
-    for some in blocks(len(draws), track.codes * model.num_states):
-        arrays = (
-            x.contiguous().numpy(force=True) for x in model.arrays(draws[some].parameters, track)
-        )
-        results += [function(*x) for x in zip(*arrays, strict=True)]
+def _each_draw(draws: Draws, function: Callable[..., np.ndarray]) -> Tensor:
+    """Stack `function(chain, initial, dynamics, table)`, of NumPy arrays, over the draws."""
+    model, results = cast(HiddenStates, draws.model), []
+    for some in blocks(len(draws), model.track(draws.windows).codes * model.num_states):
+        chain, tensors = _chain_and_arrays(draws[some])
+        arrays = (x.contiguous().numpy(force=True) for x in tensors)
+        results += [function(chain, *x) for x in zip(*arrays, strict=True)]
     return torch.from_numpy(np.stack(results))

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from bayestpp.scans.markov_chain import HISTORY, Chain, Likelihood
 
 STATE_DIMS = ("state", "from_state", "to_state")
 UNKNOWN = -1
+_FORGOTTEN = 40.0  # 4 exp(-40) is below the rounding of a float
 
 
 def flat_simplex(dims: Mapping[str, Any]) -> Site:
@@ -71,6 +73,14 @@ class HiddenStates(Model):
     @abstractmethod
     def arrays(self, parameters: Parameters, track: Track) -> tuple[Tensor, Tensor, Tensor]:
         """The initial law, dynamics and table that `Chain` takes, with draws first."""
+
+    @abstractmethod
+    def forgetting(self, parameters: Parameters) -> Tensor:
+        """A rate at which two filters draw together whatever is seen, (P,); it may be 0.
+
+        After a time t, tanh(d / 4) is at most exp(-rate t), where d is the largest difference in
+        the log odds that they give to two states (Birkhoff's contraction of Hilbert's metric).
+        """
 
     @abstractmethod
     def law_from(
@@ -174,8 +184,7 @@ class HiddenStates(Model):
 
     def chain(self, windows: Windows) -> Chain:
         """The chain with no constraint from labels or the gate."""
-        none = np.empty((0, self.num_states))
-        return windows.cached(("chain", self.layout_key), lambda: self.track(windows).chain(none))
+        return windows.cached(("chain", self.layout_key), lambda: self.track(windows).chain())
 
     def training_likelihood(self, windows: Windows) -> Likelihood:
         """The likelihood of all sequences together, over the paths that labels and gates allow."""
@@ -234,11 +243,9 @@ class HiddenStates(Model):
             seen = cuts.upto - windows.offsets[cuts.sequence]
             windows = windows.take(chosen)
             cuts = Cuts(index, windows.offsets[index] + seen, cuts.time)
-        track, chain = self.track(windows), self.chain(windows)
-        end = track.rows_before(cuts)
-        state = chain.filter(chain.spans(cuts.sequence, end), *self.arrays(parameters, track))
-        begun = end > track.offsets[cuts.sequence]
-        return state, np.where(begun, np.append(0.0, track.time)[end], track.anchor[cuts.sequence])
+        track, slowest = self.track(windows), self.forgetting(parameters).min().detach()
+        chain, spans, since = track.leading_to(cuts, float((_FORGOTTEN / slowest).nan_to_num(inf)))
+        return chain.filter(spans, *self.arrays(parameters, track)), since
 
     def align(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         """Sort by `rank` the states that neither labels nor priors tell apart."""

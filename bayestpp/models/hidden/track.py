@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayestpp.data.windows import Cuts
+from bayestpp.models.parts.stretches import ranges
+from bayestpp.scans.markov import Spans
 from bayestpp.scans.markov_chain import Chain, patterns_of
 
 
@@ -49,12 +51,14 @@ class Track:
     def sequence(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.anchor)), np.diff(self.offsets))
 
-    def chain(self, allowed: np.ndarray, *masks: tuple[np.ndarray, np.ndarray]) -> Chain:
+    def chain(
+        self, allowed: np.ndarray | None = None, *masks: tuple[np.ndarray, np.ndarray]
+    ) -> Chain:
         """The chain with states ruled out by `masks`: rows, and for each a row of `allowed`."""
         ruled = ((rows, self.codes + index) for rows, index in masks)
         patterns = patterns_of(len(self.move), *self.factors, *ruled)
-        constants = np.where(allowed, 0.0, -np.inf)
-        return Chain(self.offsets, self.move, patterns, constants, self.which, self.waits)
+        constants = None if allowed is None else np.where(allowed, 0.0, -np.inf)
+        return Chain(self.offsets, self.move, patterns, self.which, self.waits, constants)
 
     def shown_rows(self) -> list[np.ndarray]:
         """Each sequence's rows, less those that are followed by one at the same time."""
@@ -62,10 +66,38 @@ class Track:
         rows = np.flatnonzero(last)
         return np.split(rows, np.searchsorted(rows, self.offsets[1:-1]))
 
-    def rows_before(self, cuts: Cuts) -> np.ndarray:
-        """The index just past the rows that each cut has seen, (K,)."""
-        by_time = np.searchsorted(
-            self.sequence + 1j * self.time, cuts.sequence + 1j * cuts.time, "right"
-        )
-        by_event = np.searchsorted(self.upto + self.sequence, cuts.upto + cuts.sequence, "right")
-        return np.minimum(by_time, by_event)
+    def leading_to(self, cuts: Cuts, memory: float) -> tuple[Chain, Spans, np.ndarray]:
+        """A chain of the rows that the cuts have seen, reaching a time `memory` back from each.
+
+        Also returns a span that ends at each cut, and the time at which it does, (K,).
+        """
+        by_event = np.searchsorted(self._event_keys, cuts.upto + cuts.sequence, "right")
+        end = np.minimum(self._past(cuts.sequence, cuts.time), by_event)
+        since, begun = self.anchor[cuts.sequence], end > self.offsets[cuts.sequence]
+        since[begun] = self.time[end[begun] - 1]
+        begin = np.minimum(self._past(cuts.sequence, since - min(memory, 1e300)), end)
+        fresh = (np.diff(cuts.sequence, prepend=-1) > 0) | (begin > np.roll(end, 1))
+        begin = np.where(fresh, begin, np.roll(end, 1))
+        stop = np.cumsum(end - begin)
+        spans, factors = Spans(stop - (end - begin), stop, fresh), []
+        for rows, codes in self.factors:
+            low, high = np.searchsorted(rows, [begin, end])
+            kept = ranges(low, high)
+            factors.append((rows[kept] + np.repeat(stop - end, high - low), codes[kept]))
+        used, move = np.unique(self.move[ranges(begin, end)], return_inverse=True)
+        moves = (None if x is None else x[used] for x in (self.which, self.waits))
+        move = used[move] if self.waits is None else move
+        offsets, seen = np.append(spans.begin[fresh], len(move)), patterns_of(len(move), *factors)
+        return Chain(offsets, move.astype(np.int32), seen, *moves), spans, since
+
+    def _past(self, sequence: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The index just past the rows that end by each `time`."""
+        return np.searchsorted(self._time_keys, sequence + 1j * time, "right")
+
+    @cached_property
+    def _time_keys(self) -> np.ndarray:
+        return self.sequence + 1j * self.time
+
+    @cached_property
+    def _event_keys(self) -> np.ndarray:
+        return self.upto + self.sequence
