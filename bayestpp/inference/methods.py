@@ -13,11 +13,13 @@ from bayestpp.inference.etas import CountCoordinates
 from bayestpp.inference.floor import AboveFloor
 from bayestpp.inference.linked import maximise_linked
 from bayestpp.inference.options import Options, Result
+from bayestpp.inference.ordering import start_in_order
 from bayestpp.inference.svi import fit_guide
 from bayestpp.models.base import Model
 from bayestpp.models.etas import ETAS
 from bayestpp.models.hawkes import Hawkes
 from bayestpp.models.hidden.gated import GatedHMM
+from bayestpp.models.hidden.states import HiddenStates
 from bayestpp.models.neural.model import Neural
 
 Method = Callable[[Model, Any, Options], Result]
@@ -108,6 +110,16 @@ def above_floor(run: Method) -> Method:
     return method
 
 
+def in_one_order(run: Method) -> Method:
+    """`run` on a hidden-state model, with no two starts that are one solution in two orders."""
+
+    def method(model: Any, data: Any, options: Options) -> Result:
+        start_in_order(target := target_for(model, data, options), model)
+        return run(model, data, replace(options, target=target))
+
+    return method
+
+
 def _at_mode(target: engine.Target, mode: engine.Mode) -> Result:
     problem = (
         "The optimiser stopped short of a maximum. Raise steps or give init; if the posterior has "
@@ -135,6 +147,8 @@ METHODS: dict[tuple[type, str], Method] = {
     (Hawkes, "nuts"): above_floor(fit_nuts),
     (Hawkes, "svi"): above_floor(fit_svi),
     (Hawkes, "map"): above_floor(fit_hawkes_map),
+    (HiddenStates, "nuts"): in_one_order(fit_nuts),
+    (HiddenStates, "svi"): in_one_order(fit_svi),
     (GatedHMM, "map"): fit_gated_map,
     (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
     (Neural, "svi"): neural.fit_svi,

@@ -251,7 +251,7 @@ class HiddenStates(Model):
         """Sort by `rank` the states that neither labels nor priors tell apart."""
         rank = self.rank(values)
         order = torch.arange(self.num_states).expand_as(rank).clone()
-        for states in self._interchangeable:
+        for states in self.interchangeable:
             order[:, states] = torch.tensor(states)[rank[:, states].argsort(dim=-1, stable=True)]
         if (order == torch.arange(self.num_states)).all():
             return values
@@ -271,7 +271,7 @@ class HiddenStates(Model):
         return result
 
     @cached_property
-    def _interchangeable(self) -> list[list[int]]:
+    def interchangeable(self) -> list[list[int]]:
         """The sets of states whose swap leaves the posterior as it is."""
         priors = {k: site.prior for k, site in self.all_sites.items() if site.derive is None}
         with torch.random.fork_rng(devices=[]):
