@@ -1,12 +1,15 @@
 """A posterior as labelled arrays, in the groups that ArviZ expects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 from bayestpp import __version__
 from bayestpp.data.windows import Groups, Windows
@@ -30,17 +33,15 @@ MIN_DRAWS = 100
 def groups(posterior: "Posterior") -> dict[str, xr.Dataset]:
     """`posterior`, `sample_stats`, `log_likelihood` and `observed_data`."""
     windows = posterior.model.windows(posterior.data)
-    shape = posterior.shape
     attrs = {
         "inference_library": "bayestpp",
         "inference_library_version": __version__,
         "method": posterior.method,
     }
-    stats = posterior.stats or {"diverging": np.zeros(shape, dtype=bool)}
+    draws = by_draw(posterior.by_chain(), site_labels(posterior.model))
+    stats = posterior.stats or {"diverging": np.zeros(posterior.shape, dtype=bool)}
     return {
-        "posterior": by_draw(posterior.by_chain(), site_labels(posterior.model)).assign_attrs(
-            attrs
-        ),
+        "posterior": draws.assign_attrs(attrs),
         "sample_stats": by_draw(stats),
         "log_likelihood": _log_likelihood(posterior, windows),
         "observed_data": _observed(windows),
@@ -93,20 +94,41 @@ def likelihood_units(windows: Windows) -> tuple[Groups, str, np.ndarray]:
     return Groups(np.cumsum(opens) - 1, count), "block", np.arange(count)
 
 
-@torch.no_grad()
 def _log_likelihood(posterior: "Posterior", windows: Windows) -> xr.Dataset:
     model, (chains, draws) = posterior.model, posterior.shape
     units, dim, labels = windows.cached("likelihood units", lambda: likelihood_units(windows))
     cost = len(windows.intervals) * (4 + model.law_size)
     kept = np.arange(0, draws, ceil(chains * draws / max(WORK / cost, MIN_DRAWS)))
-    chosen = posterior.process.on(posterior.data)[
-        (draws * np.arange(chains)[:, None] + kept).ravel()
-    ]
-    parts = [
-        model.score(chosen[s].parameters, windows, units) for s in blocks(len(chosen), cost // 8)
-    ]
-    values = torch.cat(parts).reshape(chains, len(kept), -1).numpy(force=True)
-    return by_draw({"events": values}, {"events": {dim: labels}}).assign_coords(draw=kept)
+    index = (draws * np.arange(chains)[:, None] + kept).ravel()
+    chosen = posterior.process.on(posterior.data)[index]
+
+    @torch.no_grad()
+    def score() -> np.ndarray:
+        some = (chosen[s].parameters for s in blocks(len(chosen), cost // 8))
+        return torch.cat([model.score(x, windows, units) for x in some]).numpy(force=True)
+
+    coords = {"chain": np.arange(chains), "draw": kept, dim: labels}
+    lazy: Any = indexing.LazilyIndexedArray(_OnFirstUse(score, (chains, len(kept), len(labels))))
+    values = indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))
+    return xr.Dataset({"events": xr.Variable(list(coords), values)}, coords)
+
+
+class _OnFirstUse(BackendArray):
+    """An array that is computed when it is first read, as xarray does with those on disk."""
+
+    def __init__(self, compute: Callable[[], np.ndarray], shape: tuple[int, ...]) -> None:
+        self.compute, self.shape, self.dtype = compute, shape, np.dtype(float)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.compute().reshape(self.shape)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self.values.__getitem__)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"values": self.values, "shape": self.shape, "dtype": self.dtype}
 
 
 def _observed(windows: Windows) -> xr.Dataset:

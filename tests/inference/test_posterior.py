@@ -1,5 +1,7 @@
 """Summaries, and ArviZ's view of a posterior."""
 
+import copy
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -83,3 +85,16 @@ def test_log_likelihood_units_are_bounded_and_sum_to_the_whole(sequences, dim, c
     assert units["draw"].values.tolist() == [0, 2, 4, 6, 8]
     whole = posterior.process.likelihood(data).sum(-1).reshape(2, 10)
     assert_allclose(units.sum(dim), whole[:, ::2], rtol=1e-10)
+
+
+def test_the_log_likelihood_is_computed_once_and_only_if_read(monkeypatch, tmp_path):
+    data = tpp.MVEventData([0.5, 1.0, 3.0], T_start=0, T_obs=4)
+    posterior, calls, score = tpp.fit(tpp.Poisson(), data, method="map"), [], tpp.Poisson.score
+    monkeypatch.setattr(tpp.Poisson, "score", lambda *x: calls.append(1) or score(*x))
+    events = posterior.idata["log_likelihood"]["events"]
+    assert not calls
+    mu = posterior.samples["mu"].item()
+    for x in (events, copy.deepcopy(events)):
+        assert x.sum().item() == pytest.approx(3 * np.log(mu) - 4 * mu)
+    posterior.save(tmp_path / "fit.nc")
+    assert len(calls) == 1
