@@ -10,7 +10,8 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "errors": "ConvergenceWarning DataError LimitError ModelError SimulationWarning",
-    "data.events": "EventDataset MVEventData",
+    "data.events": "EventDataset",
+    "data.sequence": "MVEventData",
     "data.read.events": "read_events",
     "data.read.layouts": "read_easytpp read_tick",
     "data.read.scores": "read_scores",

@@ -72,11 +72,9 @@ def known_types(
     if known.all() or not (known & ~context).any():
         return model, data
     kept, roles = known[data.types], roles.named(names) if names else roles
-    fewer = data.replace(
-        times=data.times[kept],
+    fewer = data.only(
+        kept,
         types=(np.cumsum(known) - 1)[data.types[kept]],
-        magnitudes=None if data.magnitudes is None else data.magnitudes[kept],
-        offsets=np.append(0, np.cumsum(kept))[data.offsets],
         D=int(known.sum()),
         type_names=names and tuple(np.array(names)[known]),
         token_roles=roles,

@@ -68,15 +68,7 @@ def _number(time: Any, windows: Windows) -> Origin:
 
 
 def _date(date: Any, windows: Windows) -> Origin:
-    clock = windows.data.clock
-    if not clock.dated:
-        raise DataError(f"These data have no dates, so give origins as numbers, not {date!r}.")
-    try:
-        stamp = pd.Timestamp(date)
-        stamp = stamp if stamp.tzinfo else stamp.tz_localize(clock.timezone or "UTC")
-        return _instant(stamp.timestamp(), windows)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"Cannot read the origin {date!r}; write it like '2024-01-31'.") from error
+    return _instant(windows.data.clock.instant(date), windows)
 
 
 def _instant(seconds: float, windows: Windows) -> Origin:

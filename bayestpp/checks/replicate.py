@@ -29,7 +29,7 @@ class Design:
         early = np.arange(len(owner)) < windows.first[owner]
         start = interval_cuts(draws).time[windows.intervals.offsets[:-1]]
         opened = {"T_start": start} if in_steps(process.model) else {}
-        self.history = data.replace(**_events(data, early), T_obs=start, labels=None, **opened)
+        self.history = data.only(early, T_obs=start, labels=None, **opened)
         # Round j of a simulation runs to each sequence's j-th time of context events.
         self.context = np.flatnonzero(~early & ~windows.scored)
         interval = windows.intervals.of(self.context)
@@ -81,15 +81,6 @@ def _planned_ends(windows: Windows, rng: np.random.Generator) -> np.ndarray:
     level = hazard[np.argsort(order)] + rng.standard_exponential(len(order))
     later = length[order][np.searchsorted(hazard, level).clip(max=len(order) - 1)]
     return np.where(closed, np.maximum(windows.start + later, windows.end), windows.end)
-
-
-def _events(data: EventDataset, kept: np.ndarray) -> dict[str, Any]:
-    return {
-        "times": data.times[kept],
-        "types": data.types[kept],
-        "magnitudes": None if data.magnitudes is None else data.magnitudes[kept],
-        "offsets": np.append(0, np.cumsum(kept))[data.offsets],
-    }
 
 
 def _with_events(data: EventDataset, source: EventDataset, events: np.ndarray) -> EventDataset:

@@ -67,6 +67,22 @@ class Clock:
             )
         return UNIT_SECONDS[self.unit]
 
+    def instant(self, date: Any) -> float:
+        """A date as Unix seconds; one with no offset is in this clock's zone."""
+        import pandas as pd
+
+        if not self.dated:
+            raise DataError(f"These data have no dates, so give times as numbers, not {date!r}.")
+        try:
+            stamp = pd.Timestamp(date)
+            return (
+                stamp if stamp.tzinfo else stamp.tz_localize(self.timezone or "UTC")
+            ).timestamp()
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"Cannot read the date {date!r}; write it like '2024-01-31'."
+            ) from error
+
     def durations(self, waits: Any) -> np.ndarray:
         """Numbers, or durations such as "7D" and `timedelta`, as numbers in this unit."""
         given = np.asarray(waits)

@@ -1,6 +1,6 @@
-"""One sequence of events, and many packed end to end."""
+"""Many sequences of events, packed end to end."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
@@ -10,91 +10,12 @@ import numpy as np
 from bayestpp import limits
 from bayestpp.data.clock import Clock
 from bayestpp.data.roles import TokenRoles, TypeList
-from bayestpp.data.validate import as_bound, as_floats, as_times, as_types, check_packed
+from bayestpp.data.sequence import SHARED, MVEventData, pack
+from bayestpp.data.validate import as_floats, as_times, as_types, check_packed, frozen
 from bayestpp.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class MVEventData:
-    """One sequence of typed events. Its arguments are also its attributes.
-
-    Parameters
-    ----------
-    time_points
-        Event times, which do not decrease, (N,).
-    event_types
-        Integers from 0, (N,); all 0 if left out.
-    T_obs
-        When observation ended; the last event by default.
-    T_start
-        If given, only events after it are scored, and earlier ones are history.
-    magnitudes
-        One number per event, (N,).
-    covariates
-        Constant over the sequence: numbers, or a mapping from name to number or category.
-    label
-        The sequence's known outcome.
-    sort
-        Put the events in time order instead of refusing unordered ones.
-
-    Examples
-    --------
-    >>> MVEventData([0.5, 1.2, 3.0], [0, 1, 0], T_obs=4.0)
-    MVEventData(3 events, T_obs=4)
-    """
-
-    def __init__(
-        self,
-        time_points: Any,
-        event_types: Any = None,
-        *,
-        T_obs: float | None = None,
-        T_start: float | None = None,
-        magnitudes: Any = None,
-        covariates: Any = None,
-        label: Any = None,
-        sort: bool = False,
-    ) -> None:
-        times = as_times(time_points)
-        types = as_types(event_types, len(times))
-        if magnitudes is not None:
-            magnitudes = as_floats(magnitudes, "magnitudes", len(times))
-        if sort:
-            order = np.argsort(times, kind="stable")
-            times, types = times[order], types[order]
-            magnitudes = None if magnitudes is None else magnitudes[order]
-        if T_obs is None:
-            known = [*times[-1:], *([] if T_start is None else [T_start])]
-            if not known:
-                raise DataError("A sequence with no events needs T_obs: when observation ended.")
-            T_obs = max(known)
-        if T_start is not None and not np.isfinite(float(T_start)):
-            raise DataError(f"T_start is {T_start}; give a finite time or leave it out.")
-        self.time_points, self.event_types = _frozen(times), _frozen(types)
-        self.T_obs = as_bound(T_obs, times, time_points)
-        self.T_start = None if T_start is None else as_bound(T_start, times, time_points)
-        self.magnitudes = _frozen(magnitudes)
-        self.covariates, self.label, self.sort = covariates, label, sort
-        self._source: tuple[EventDataset, int] | None = None
-        ends, starts = np.array([self.T_obs]), np.array([self.T_start], dtype=float)
-        check_packed(times, np.array([0, len(times)]), ends, starts, None)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        vars(self).pop("alone", None)
-        super().__setattr__(name, value)
-
-    @cached_property
-    def alone(self) -> "EventDataset":
-        """The data set of this one sequence."""
-        return EventDataset([self])
-
-    def __len__(self) -> int:
-        return len(self.time_points)
-
-    def __repr__(self) -> str:
-        return f"MVEventData({len(self)} events, T_obs={self.T_obs:g})"
 
 
 class EventDataset:
@@ -138,7 +59,6 @@ class EventDataset:
     default_token_roles: ClassVar[TokenRoles] = TokenRoles()
     _PER_EVENT = ("times", "types", "magnitudes")
     _PER_SEQUENCE = ("T_obs", "T_start", "T_entry", "labels", "ids", "origins", "capped")
-    _SHARED = ("D", "token_roles", "type_names", "clock", "table")
 
     def __init__(
         self,
@@ -153,7 +73,7 @@ class EventDataset:
         if isinstance(sequences, EventDataset):
             fields = sequences.fields()
         else:
-            fields = _pack([sequences] if isinstance(sequences, MVEventData) else list(sequences))
+            fields = pack([sequences] if isinstance(sequences, MVEventData) else list(sequences))
         if type_names is not None:
             fields.update(type_names=type_names, D=None)
         if D is not None:
@@ -193,22 +113,22 @@ class EventDataset:
         clock: Clock | None = None,
         table: str = "",
     ) -> None:
-        self.offsets = _frozen(np.array(offsets, dtype=np.int64))
+        self.offsets = frozen(np.array(offsets, dtype=np.int64))
         B = len(self.offsets) - 1
         if B < 1:
             raise DataError("A data set needs at least one sequence.")
         self.clock, self.table = clock or Clock(), table
-        self.times = _frozen(as_times(times))
-        self.types = _frozen(as_types(types, len(self.times)))
+        self.times = frozen(as_times(times))
+        self.types = frozen(as_types(types, len(self.times)))
         if magnitudes is not None:
             magnitudes = as_floats(magnitudes, "magnitudes", len(self.times))
-        self.magnitudes = _frozen(magnitudes)
-        self.T_obs = _frozen(np.full(B, T_obs, dtype=np.float64))
-        self.T_start = _frozen(np.full(B, T_start, dtype=np.float64))
-        self.T_entry = _frozen(np.full(B, T_entry, dtype=np.float64))
+        self.magnitudes = frozen(magnitudes)
+        self.T_obs = frozen(np.full(B, T_obs, dtype=np.float64))
+        self.T_start = frozen(np.full(B, T_start, dtype=np.float64))
+        self.T_entry = frozen(np.full(B, T_entry, dtype=np.float64))
         origins = self.clock.origin or 0.0 if origins is None else origins
-        self.origins = _frozen(np.full(B, origins, dtype=np.float64))
-        self.capped = _frozen(np.full(B, capped, dtype=bool))
+        self.origins = frozen(np.full(B, origins, dtype=np.float64))
+        self.capped = frozen(np.full(B, capped, dtype=bool))
         self.ids = np.arange(B) if ids is None else np.asarray(ids)
         self.labels = None if labels is None else np.asarray(labels)
         self.covariates = None if covariates is None else covariates.reset_index(drop=True)
@@ -224,7 +144,7 @@ class EventDataset:
 
     def fields(self) -> dict[str, Any]:
         """The arguments from which `from_arrays` makes this data set."""
-        names = (*self._PER_EVENT, *self._PER_SEQUENCE, *self._SHARED, "offsets", "covariates")
+        names = (*self._PER_EVENT, *self._PER_SEQUENCE, *SHARED, "offsets", "covariates")
         return {name: getattr(self, name) for name in names}
 
     def replace(self, **changes: Any) -> "EventDataset":
@@ -235,7 +155,7 @@ class EventDataset:
         """`replace` for attributes that are valid and in their final form; it takes them over."""
         dataset = self.__new__(type(self))
         for array in changes.values():
-            _frozen(array if isinstance(array, np.ndarray) else None)
+            frozen(array if isinstance(array, np.ndarray) else None)
         vars(dataset).update(self.fields() | changes, cache={})
         return dataset
 
@@ -246,15 +166,18 @@ class EventDataset:
         a time or one time per sequence; neither extends a window that has such a bound.
         """
         T_obs = self.T_obs if end is None else np.minimum(self.T_obs, end)
-        kept = self.times <= T_obs[self.sequence_index]
-        fields = self._events(kept)
-        fields["offsets"] = np.append(0, np.cumsum(kept))[self.offsets]
         T_start = self.T_start if start is None else np.fmax(self.T_start, start)
         if self.token_roles.has_origin:
             T_start = np.where(np.isnan(self.T_start) & (T_start < 0), np.nan, T_start)
         T_start = np.minimum(T_start, T_obs)
         T_entry = self.T_entry if start is None else np.fmin(self.T_entry, self.T_start)
-        return self.replace(**fields, T_obs=T_obs, T_start=T_start, T_entry=T_entry)
+        kept = self.times <= T_obs[self.sequence_index]
+        return self.only(kept, T_obs=T_obs, T_start=T_start, T_entry=T_entry)
+
+    def only(self, kept: np.ndarray, **changes: Any) -> "EventDataset":
+        """The events that the mask `kept` (N,) selects, with some attributes changed."""
+        offsets = np.append(0, np.cumsum(kept))[self.offsets]
+        return self.replace(**self._events(kept) | changes, offsets=offsets)
 
     @cached_property
     def sequence_index(self) -> np.ndarray:
@@ -344,70 +267,6 @@ def as_dataset(data: Events) -> EventDataset:
     )
 
 
-def _pack(sequences: list[MVEventData]) -> dict[str, Any]:
-    if not sequences:
-        raise DataError("A data set needs at least one sequence.")
-    for b, sequence in enumerate(sequences):
-        if not isinstance(sequence, MVEventData):
-            kind = type(sequence).__name__
-            raise DataError(f"Sequence {b} is a {kind}; wrap its times in MVEventData.")
-    fields = {
-        "times": np.concatenate([s.time_points for s in sequences]),
-        "types": np.concatenate([s.event_types for s in sequences]),
-        "offsets": np.cumsum([0, *map(len, sequences)]),
-        "T_obs": [s.T_obs for s in sequences],
-        "T_start": np.array([s.T_start for s in sequences], dtype=float),
-    }
-    if magnitudes := _all_or_none([s for s in sequences if len(s)], "magnitudes"):
-        fields["magnitudes"] = np.concatenate(magnitudes)
-    if rows := _all_or_none(sequences, "covariates"):
-        import pandas as pd
-
-        fields["covariates"] = pd.DataFrame(
-            [dict(r) if isinstance(r, Mapping | pd.Series) else _numbered(r) for r in rows]
-        )
-    if any(s.label is not None for s in sequences):
-        fields["labels"] = np.array([s.label for s in sequences], dtype=object)
-    return fields | _inherited(sequences)
-
-
-def _inherited(sequences: list[MVEventData]) -> dict[str, Any]:
-    """What sequences that were taken out of data sets bring with them."""
-    sources = [s._source for s in sequences if s._source is not None]
-    if not sources:
-        return {}
-    parents = list({id(parent): parent for parent, _ in sources}.values())
-    kinds = {
-        (p.type_names, p.clock.unit, replace(p.token_roles, ignored_types=())) for p in parents
-    }
-    if len(kinds) > 1:
-        raise DataError(
-            "These sequences come from data sets with different type names, units or roles. "
-            "Read them as one table."
-        )
-    first = parents[0]
-    fields = {name: getattr(first, name) for name in EventDataset._SHARED}
-    fields["D"] = max(p.D for p in parents)
-    if len(sources) < len(sequences):
-        fields["D"] = None
-    else:
-        for name in ("origins", "capped", "T_entry", *(["ids"] if len(parents) == 1 else [])):
-            fields[name] = [getattr(parent, name)[b] for parent, b in sources]
-    return fields
-
-
-def _all_or_none(sequences: list[MVEventData], name: str) -> list[Any]:
-    values = [getattr(sequence, name) for sequence in sequences]
-    missing = [value is None for value in values]
-    if any(missing) and not all(missing):
-        raise DataError(f"Sequence {missing.index(True)} has no {name}, although others do.")
-    return [] if all(missing) else values
-
-
-def _numbered(row: Any) -> dict[int, float]:
-    return dict(enumerate(np.atleast_1d(np.asarray(row, dtype=float))))
-
-
 def _count_types(types: np.ndarray, D: int | None, names: tuple[str, ...] | None) -> int:
     seen = int(types.max(initial=0)) + 1
     if D is None:
@@ -422,10 +281,3 @@ def _count_types(types: np.ndarray, D: int | None, names: tuple[str, ...] | None
 
 def _pick(array: np.ndarray | None, index: Any) -> Any:
     return None if array is None else array[index]
-
-
-def _frozen(array: Any) -> Any:
-    """Forbid writes, since what is derived from a data set is cached on it."""
-    if array is not None:
-        array.flags.writeable = False
-    return array

@@ -10,7 +10,7 @@ import numpy as np
 from bayestpp.errors import DataError
 
 TypeList = Sequence[int | str]
-_LISTS = ("context_types", "ignored_types", "absorbing_types")
+ROLE_LISTS = ("context_types", "ignored_types", "absorbing_types")
 _UNSTATED: Any = type("Unstated", (int,), {"__repr__": lambda _: "False"})()
 
 
@@ -39,7 +39,7 @@ class TokenRoles:
     def __post_init__(self) -> None:
         object.__setattr__(self, "_states_origin", self.has_origin is not _UNSTATED)
         object.__setattr__(self, "has_origin", bool(self.has_origin))
-        for name in _LISTS:
+        for name in ROLE_LISTS:
             given = getattr(self, name)
             given = given.tolist() if hasattr(given, "tolist") else given
             kinds = [given] if isinstance(given, str | Integral) else list(given)
@@ -55,14 +55,14 @@ class TokenRoles:
 
     def over(self, other: "TokenRoles | None") -> "TokenRoles":
         """These roles, with `other`'s wherever these have the default."""
-        names = ("has_origin", *_LISTS) if other else ()
+        names = ("has_origin", *ROLE_LISTS) if other else ()
         return replace(self, **{k: getattr(self, k) or getattr(other, k) for k in names})
 
     def resolve(self, D: int, type_names: Sequence[str] | None) -> "TokenRoles":
         """The same roles as sorted indices, checked against the types that exist."""
         context, ignored, absorbing = (
             sorted({type_index(kind, D, type_names) for kind in getattr(self, name)})
-            for name in _LISTS
+            for name in ROLE_LISTS
         )
         if both := set(context) & set(absorbing):
             raise DataError(f"Type {both.pop()} is both context and absorbing; give it one role.")
@@ -74,7 +74,7 @@ class TokenRoles:
         """The same roles with each index replaced by its name."""
         lists = {
             name: [k if isinstance(k, str) else type_names[k] for k in getattr(self, name)]
-            for name in _LISTS
+            for name in ROLE_LISTS
         }
         return replace(self, **lists)  # type: ignore[arg-type]
 

@@ -102,3 +102,10 @@ def _vector(values: Any, name: str, length: int | None) -> np.ndarray:
     if length is not None and len(array) != length:
         raise DataError(f"There are {length} times but {len(array)} {name}.")
     return array
+
+
+def frozen(array: Any) -> Any:
+    """Forbid writes, since what is derived from a data set is cached on it."""
+    if array is not None:
+        array.flags.writeable = False
+    return array

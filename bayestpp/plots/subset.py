@@ -84,14 +84,7 @@ def moment(data: EventDataset, when: Any, default: float) -> float:
     """A user's time or date, on the clock of the first sequence."""
     if when is None or isinstance(when, Real):
         return float(default if when is None else when)
-    if not data.clock.dated:
-        raise DataError(f"These data have no dates, so give times as numbers, not {when!r}.")
-    try:
-        stamp = pd.Timestamp(when)
-        seconds = (stamp if stamp.tzinfo else stamp.tz_localize(zone(data))).timestamp()
-    except (TypeError, ValueError) as error:
-        raise DataError(f"Cannot read the date {when!r}; write it like '2024-01-31'.") from error
-    return float((seconds - data.origins[0]) / data.clock.seconds)
+    return float((data.clock.instant(when) - data.origins[0]) / data.clock.seconds)
 
 
 def check_order(low: float, high: float) -> None:

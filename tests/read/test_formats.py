@@ -122,6 +122,24 @@ def test_workbooks(tmp_path):
         check(path, sheet=2)
 
 
+@pytest.mark.parametrize("unused", [False, True])
+def test_parquet_whose_text_repeats(tmp_path, unused):
+    import pyarrow.parquet
+
+    rows = np.arange(3000)
+    frame = pd.DataFrame({"who": rows // 1000, "age": rows // 1000 + 40}).astype(str)
+    frame = frame.assign(time=rows + 1.0, kind=np.where(rows < 2000, "view", "buy"))
+    frame["ill"] = frame["who"].map({"0": "yes", "1": "no"})
+    stored = frame.astype({"kind": pd.CategoricalDtype(["view", "buy", "x"])}) if unused else frame
+    table, path = pyarrow.Table.from_pandas(stored), tmp_path / "events.parquet"
+    pyarrow.parquet.write_table(table, path, row_group_size=1500, store_schema=False)
+    columns = {"mark": "kind", "sequence": "who", "covariates": "age", "label": "ill"}
+    data = tpp.read_events(path, time="time", end="latest", **columns)
+    assert (data.type_names, list(data.labels)) == (("buy", "view"), ["yes", "no", None])
+    assert list(data.covariates["age"]) == [40, 41, 42]
+    assert np.array_equal(data.types, rows < 2000)
+
+
 def test_opendocument(tmp_path):
     pytest.importorskip("odf")
     FRAME.to_excel(path := tmp_path / "orders.ods", index=False, startrow=2, engine="odf")

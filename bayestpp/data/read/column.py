@@ -26,6 +26,8 @@ _NUMBER = {
     r"([eE][+-]?\d+)?$|^[+-]?(?i:inf|infinity)$"
     for mark, group in (".,", ",.")
 }
+CODED_TEXT = pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
+"""Text that repeats, as Parquet stores it."""
 FORMULA = r"'*\s*[=+\-@＝＋－＠]"
 """How text begins that CSV files guard with an apostrophe, lest a spreadsheet run it."""
 _GUARD = re.compile(f"^'(?={FORMULA})")
@@ -96,8 +98,8 @@ class Column:
     @cached_property
     def raw(self) -> Any:
         """The cells as Arrow text, untrimmed; a missing one is empty."""
-        if isinstance(self.values.dtype, pd.StringDtype):
-            text = pa.table([pa.array(self.values, pa.large_string())], ["text"])["text"]
+        if isinstance(self.values.dtype, pd.StringDtype) or self.values.dtype == CODED_TEXT:
+            text = pa.table([pa.array(self.values)], ["text"])["text"].cast(pa.large_string())
             return text.fill_null("") if text.null_count else text
         return pa.chunked_array([[cell_text(v) for v in self.values.tolist()]], pa.large_string())
 
@@ -112,7 +114,14 @@ class Column:
     @cached_property
     def factorized(self) -> tuple[np.ndarray, Any]:
         """Each row's position among the distinct cells, or -1, and those cells."""
-        if self.values.dtype == object or isinstance(self.values.dtype, pd.StringDtype):
+        if self.values.dtype == CODED_TEXT and not self.values.hasnans:
+            coded = pa.table([pa.array(self.values)], ["text"])["text"].combine_chunks()
+            codes = coded.indices.to_numpy()
+            if np.bincount(codes, minlength=len(coded.dictionary)).all():
+                return codes, coded.dictionary
+        if self.values.dtype in (object, CODED_TEXT) or isinstance(
+            self.values.dtype, pd.StringDtype
+        ):
             coded = self.raw.dictionary_encode().combine_chunks()
             return coded.indices.to_numpy(), coded.dictionary
         return pd.factorize(self.values)  # type: ignore[return-value]
@@ -183,8 +192,8 @@ class Column:
         marks = marks or "".join(
             mark for mark in ".," if pc.all(pc.match_substring_regex(head, _NUMBER[mark])).as_py()
         )
-        if marks == "," and not pc.any(pc.match_substring(self.raw, ".")).as_py():
-            return _cast(pc.replace_substring(self.raw, ",", "."))
+        if marks == ",":
+            return _cast(pa.chunked_array(map(_swap_marks, self.raw.chunks), self.raw.type))
         return _cast(self.raw) if marks == "." else None
 
     def _written_numbers(self) -> np.ndarray:
@@ -229,6 +238,13 @@ def identifiers(names: list[str]) -> np.ndarray:
     if all(map(_PLAIN_INTEGER.fullmatch, names)):
         return np.array(list(map(int, names)), dtype=np.int64)
     return np.array(names, dtype=object)
+
+
+def _swap_marks(text: Any) -> Any:
+    """Commas as points, and points as commas, which no cast takes."""
+    *layout, letters = text.buffers()
+    swapped = pa.py_buffer(bytes(letters or b"").translate(bytes.maketrans(b",.", b".,")))
+    return pa.Array.from_buffers(text.type, len(text), [*layout, swapped], offset=text.offset)
 
 
 def _cast(text: Any) -> np.ndarray | None:

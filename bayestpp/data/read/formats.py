@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from bayestpp.data.read.column import cell_text
+from bayestpp.data.read.column import CODED_TEXT, cell_text
 from bayestpp.data.read.headers import TITLE_ROWS, count_found, header_row
 from bayestpp.data.read.source import check_size
 from bayestpp.errors import DataError, LimitError
@@ -47,13 +48,19 @@ def read_parquet(data: bytes, names: Sequence[Any], name: str) -> pd.DataFrame:
         header = file.schema_arrow.names
         wanted = [column for column in header if not names or count_found(names, [column])]
         check_size(8 * file.metadata.num_rows * len(wanted), name)
+        coded = [column for column in wanted if _is_coded_text(file, column)]
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=coded)
         batches, size = [], 0
-        for batch in file.iter_batches(columns=wanted):
-            check_size(size := size + batch.nbytes, name)
+        for batch in file.iter_batches(2**20 if coded else 2**16, columns=wanted):
             batch.validate(full=True)
+            spelt = (pc.binary_length(batch[k].dictionary).take(batch[k].indices) for k in coded)
+            size += batch.nbytes + sum(pc.sum(x, min_count=0).as_py() for x in spelt)
+            check_size(size, name)
             batches.append(batch)
         table = pa.Table.from_batches(batches) if batches else file.schema_arrow.empty_table()
-        frame = table.replace_schema_metadata().to_pandas()
+        frame = table.drop_columns(coded).replace_schema_metadata().to_pandas()
+        for column in coded:
+            frame.insert(wanted.index(column), column, pd.Series(table[column], dtype=CODED_TEXT))
     except LimitError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
@@ -61,6 +68,17 @@ def read_parquet(data: bytes, names: Sequence[Any], name: str) -> pd.DataFrame:
     frame.index = pd.RangeIndex(1, len(frame) + 1)
     frame.attrs["header"] = header
     return frame
+
+
+def _is_coded_text(file: Any, name: str) -> bool:
+    """Whether a column is text that takes so few bytes a row that it must be stored as codes."""
+    if not file.num_row_groups or file.schema_arrow.names.count(name) > 1:
+        return False
+    group = file.metadata.row_group(0)
+    chunks = (group.column(k) for k in range(group.num_columns))
+    size = sum(x.total_uncompressed_size for x in chunks if x.path_in_schema == name)
+    text = file.schema_arrow.field(name).type in (pa.string(), pa.large_string())
+    return text and size < 4 * group.num_rows
 
 
 def read_workbook(

@@ -7,10 +7,11 @@ import numpy as np
 
 from bayestpp import limits
 from bayestpp.data.clock import Clock
-from bayestpp.data.events import EventDataset, MVEventData
+from bayestpp.data.events import EventDataset
 from bayestpp.data.read.formats import read_records
 from bayestpp.data.read.source import name_of, read_bytes, to_utf8
 from bayestpp.data.roles import TokenRoles
+from bayestpp.data.sequence import MVEventData
 from bayestpp.data.validate import as_times
 from bayestpp.errors import DataError
 

@@ -10,7 +10,7 @@ import pandas as pd
 from bayestpp import limits
 from bayestpp.data.read.column import Column
 from bayestpp.data.read.headers import loose
-from bayestpp.data.roles import TokenRoles
+from bayestpp.data.roles import ROLE_LISTS, TokenRoles
 
 
 def read_types(
@@ -51,8 +51,7 @@ def roles_by_code(roles: TokenRoles, names: Sequence[str] | None) -> TokenRoles:
     """Where types are numeric codes, a number in the roles is a code and not a position."""
     if not names or not all(str(name).isdigit() for name in names):
         return roles
-    lists = ("context_types", "ignored_types", "absorbing_types")
-    return replace(roles, **{key: list(map(str, getattr(roles, key))) for key in lists})  # type: ignore[arg-type]
+    return replace(roles, **{key: list(map(str, getattr(roles, key))) for key in ROLE_LISTS})  # type: ignore[arg-type]
 
 
 def _refuse_near_twins(column: Column, codes: np.ndarray, texts: list[str]) -> None:

@@ -60,8 +60,8 @@ def read_bytes(source: Any) -> memoryview:
 def to_utf8(data: memoryview, encoding: str | None, name: str) -> memoryview:
     """Text in any encoding as UTF-8 with no byte-order mark."""
     values = np.asarray(data)
-    if encoding is None and values.min(initial=1) > 0 and values.max(initial=0) < 128:
-        return data
+    if encoding is None and values.min(initial=1) > 0 and _is_utf8(data):
+        return data[3:] if data[:3] == codecs.BOM_UTF8 else data
     if encoding is None:
         import chardet
 
@@ -79,6 +79,15 @@ def to_utf8(data: memoryview, encoding: str | None, name: str) -> memoryview:
         row = text.count(b"\n", 0, nul) + 1
         raise DataError(f"{name}, row {row}, holds a NUL byte: it is damaged, or needs encoding=.")
     return memoryview(text)
+
+
+def _is_utf8(data: memoryview) -> bool:
+    buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(data)]
+    try:  # Arrow checks in place, several times faster than Python decodes
+        pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _read_whole(path: Path) -> memoryview:
