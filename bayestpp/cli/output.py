@@ -77,6 +77,8 @@ def show_json(**result: Any) -> None:
 
 def _plain(value: Any) -> Any:
     """Strict JSON has no NaN or infinity: they become null and the text "Infinity"."""
+    if type(value) in (str, int) or (type(value) is float and isfinite(value)):
+        return value
     if hasattr(value, "columns"):
         return _plain(value.to_dict("records"))
     if isinstance(value, Mapping):

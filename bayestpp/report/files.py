@@ -56,7 +56,7 @@ def write_csv(table: "pd.DataFrame", file: Any) -> None:
     risky = re.compile(rf"^(?={FORMULA}|[\t\r\n])")
 
     def inert(cell: Any) -> Any:
-        return risky.sub("'", cell) if isinstance(cell, str) else cell
+        return risky.sub("'", cell) if isinstance(cell, str) and not cell[:1].isalnum() else cell
 
     table = table.copy(deep=False)
     for name in table.columns:

@@ -74,12 +74,14 @@ def _image(picture: Picture) -> str:
     """A plot as a data URI. Its text is left to the browser, which has fonts for every script."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    figure, image = Figure(figsize=(8.5, picture.height), layout="constrained"), BytesIO()
+    figure, image = Figure(figsize=(8.5, picture.height)), BytesIO()
     ax = figure.add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     picture.draw(ax=ax)
     with _SETTINGS, rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        ConstrainedLayoutEngine().execute(figure)  # left to savefig, it costs a second drawing
         figure.savefig(image, format="svg", dpi=150, metadata=dict.fromkeys(_METADATA))
     return f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"

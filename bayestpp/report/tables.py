@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xarray as xr
 
 from bayestpp.data.events import EventDataset
@@ -111,11 +112,12 @@ def stamps(data: EventDataset, times: Any, sequence: Any, precision: str = "us")
     real = real_times(data, times, sequence)
     if not data.clock.dated:
         return real
-    dates = pd.DatetimeIndex(np.atleast_1d(real)).round(precision)
-    if data.clock.timezone:
-        dates = dates.tz_localize("UTC").tz_convert(data.clock.timezone)
-    spec = {"s": "seconds", "us": "microseconds"}[precision]
-    return np.array([date.isoformat(" ", spec) for date in dates], dtype=object)
+    dates = pd.DatetimeIndex(np.atleast_1d(real)).round(precision).as_unit(precision)
+    zoned = dates.tz_localize("UTC").tz_convert(data.clock.timezone)
+    local = zoned.tz_localize(None)
+    _, first, which = np.unique(local - dates, return_index=True, return_inverse=True)
+    offsets = np.array([zoned[k].isoformat(" ", "seconds")[19:] for k in first], dtype=object)
+    return pa.array(local.to_numpy()).cast(pa.string()).to_numpy(False) + offsets[which]
 
 
 def data_facts(windows: Windows) -> dict[str, str]:
@@ -160,9 +162,7 @@ def figure(value: Any) -> str:
         return (
             ""
             if np.isnan(value)
-            else f"{value:,.0f}"
-            if 1e4 <= abs(float(value)) < 1e12
-            else f"{value:.4g}"
+            else format(value, ",.0f" if 1e4 <= abs(float(value)) < 1e12 else ".4g")
         )
     return "" if value is None else str(value)
 
