@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayestpp as tpp
+from bayestpp.models.neural.integrals import Table
 from tests.neural.support import HEAD_NAMES, ORIGIN, model_with, random_events, random_process
 
 
@@ -28,6 +29,8 @@ def test_integrals_match_the_hazard(head, silence):
     exact = process.cumulative_intensity(past.T_obs + edges[1:][some], past, T_low=past.T_obs)
     assert_allclose(exact[0], running[some], rtol=1e-5, atol=1e-9)
     survival = process.survival_time(times, past, log=False)[0].numpy()
+    total = -process.survival_time(past.T_obs + edges[1:][some], past)[0]
+    assert_allclose(total, running[some].sum(1), rtol=1e-6)
     assert_allclose(process.prob_mark(past, log=False)[0], survival @ rates, rtol=1e-5, atol=1e-8)
     assert_allclose(process.time_mean(past) - past.T_obs, survival @ weights.ravel(), rtol=1e-5)
 
@@ -72,6 +75,28 @@ def test_gaps_from_zero_to_1e5_score_finitely(head):
         assert process.likelihood(wild).isfinite().all()
         assert process.density_time(wild.T_obs + 1e5, wild).isfinite().all()
         assert torch.isfinite(process.time_mean(wild)).all()
+
+
+@pytest.mark.parametrize("silence", [0.0, 0.09, 0.13, 5.0])
+def test_a_narrow_log_normal_law_is_accurate_in_both_tails(silence):
+    data = tpp.MVEventData(np.arange(30) * 0.1)
+    model = tpp.IntensityFree(head=tpp.MixtureHead(components=1)).bind(data)
+    head, scale = model.head, model.time_scale
+    law = stats.lognorm(head.spread + 0.02, -head.shift * scale, scale * np.exp(head.centres[0]))
+    past = tpp.MVEventData(data.time_points, T_obs=data.T_obs + silence)
+    ages = silence + np.array([0.002, 0.07, 0.085, 0.1, 0.12, 0.2, 0.5, 30.0])
+    process, times = model.at(weight=0.0, bias=0.0), data.T_obs + ages
+    expected = law.logsf(ages) - law.logsf(silence)
+    assert_allclose(process.survival_time(times, past)[0], expected, rtol=1e-9, atol=1e-27)
+    hazard = np.exp(law.logpdf(ages) - law.logsf(ages))
+    assert_allclose(process.intensity(times, past)[0, :, 0], hazard, rtol=1e-9, atol=1e-27)
+
+
+def test_a_table_of_integrals_follows_a_sharp_turn():
+    span, upto = torch.full((1, 1, 1), 5.0).double(), torch.logspace(-12, 0.69, 99).double()
+    table = Table(lambda x: torch.sigmoid(12 * (x - 1.3)), span)
+    exact = torch.log1p(torch.expm1(12 * upto) / (1 + np.exp(12 * 1.3))) / 12
+    assert_allclose(table.integral(upto[None, None])[0, 0], exact, rtol=1e-6)
 
 
 def test_knots_are_no_finer_than_the_grid_of_the_data():

@@ -7,27 +7,19 @@ from collections.abc import Callable
 from functools import cached_property
 from math import inf
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from bayestpp.models.neural.integrals import Table, gauss, running
 from bayestpp.models.neural.layers import Noise
 from bayestpp.models.neural.tokens import beside
 from bayestpp.process.law import Law
+from bayestpp.process.numerics import short_sum
 from bayestpp.scans.neural_paths import TINY
 
-
-def gauss(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Legendre nodes and weights on (0, 1)."""
-    nodes, weights = np.polynomial.legendre.leggauss(count)
-    return (nodes + 1) / 2, weights / 2
-
-
 _NODES, _WEIGHTS = gauss(8)
-_POWERS = np.vander(_NODES, increasing=True)
-_RUNNING = (_POWERS * _NODES[:, None] / np.arange(1, 9)) @ np.linalg.inv(_POWERS)
-"""Takes a function's values at the nodes to its integrals up to each."""
+_RUNNING = running(_NODES)
 _FINE, _TRAINING_NODES = gauss(32), 4
 
 
@@ -65,7 +57,7 @@ class Curve(Law):
 
         It walks from edge to edge, in shorter panels wherever survival falls too fast for one.
         """
-        nodes, weights, running = (beside(wait, x) for x in (_NODES, _WEIGHTS, _RUNNING))
+        nodes, weights, upto = (beside(wait, x) for x in (_NODES, _WEIGHTS, _RUNNING))
         ahead = (self.edges - self.elapsed).clamp(min=0.0)[:, :, None]
         stop = torch.minimum(wait, ahead[..., -1]).expand(*self.shape, -1)
         now, spent, area = (torch.zeros_like(stop) for _ in range(3))
@@ -76,11 +68,11 @@ class Curve(Law):
             width = end - now
             at = now[..., None] + width[..., None] * nodes
             rates = hazard(at.flatten(2)).unflatten(2, at.shape[2:])
-            total = rates.sum(-1) * width[..., None]
+            total = short_sum(rates) * width[..., None]
             mass = total @ weights
             taken = mass <= 4.0 + spent / 2
             longest = torch.where(taken, 4 * longest, width * (2 / mass).clamp(min=1e-3)).detach()
-            survival = torch.exp(-(spent[..., None] + total @ running.T).clamp(min=0.0))
+            survival = torch.exp(-(spent[..., None] + total @ upto.T).clamp(min=0.0))
             survival = survival * weights * (width * taken)[..., None]
             chances = chances + (survival[..., None] * rates).sum(-2)
             area, spent = area + survival.sum(-1), spent + mass * taken
@@ -161,7 +153,8 @@ class SmoothCurve(Curve):
     """Any hazard `rate(time)`, (S, K, Q) to (S, K, Q, D), integrated over log time.
 
     Training, which passes `noise`, takes a few stratified random nodes: the estimate is unbiased,
-    so a network cannot learn to hide its hazard between them.
+    so a network cannot learn to hide its hazard between them. A curve that is asked for its total
+    at many waits integrates once, into a `Table`.
     """
 
     def __init__(
@@ -174,31 +167,61 @@ class SmoothCurve(Curve):
         noise: Noise | None = None,
     ) -> None:
         super().__init__(shape, elapsed, at_risk, edges)
-        self.rate, self.noise = rate, noise
+        self.rate, self.noise, self.asked = rate, noise, 0
+        self.differentiable = torch.is_grad_enabled()
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self.masked(self.rate((self.elapsed + wait).minimum(self.edges[-1])) + TINY)
 
     def cumulative(self, wait: Tensor) -> Tensor:
-        inside = wait.minimum((self.edges[-1] - self.elapsed).clamp(min=0.0))
+        inside = wait.minimum(self._room)
         return self._within(inside, wait - inside)
 
+    def total(self, wait: Tensor) -> Tensor:
+        self.asked += wait.shape[-1]
+        if self.asked <= 2:
+            return super().total(wait)
+        (table, last), inside = self._table, wait.minimum(self._room)
+        return table.integral(torch.log1p(inside / self._base)) + last * (wait - inside)
+
     def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
-        inside = length.minimum((self.edges[-1] - self.elapsed).clamp(min=0.0))
+        inside = length.minimum(self._room)
         waits, weights = self._rule(inside, length - inside)
         rates = self.hazard(waits[:, :, 0])
         own = rates[:, :, -1].flatten(1).index_select(1, slots * rates.shape[3] + types)
-        return (rates.sum(-1) * -weights[:, :, 0]).sum(-1).index_add(1, slots, own.log())
+        return (short_sum(rates) * -weights[:, :, 0]).sum(-1).index_add(1, slots, own.log())
+
+    @cached_property
+    def _room(self) -> Tensor:
+        """The wait until the last edge."""
+        return (self.edges[-1] - self.elapsed).clamp(min=0.0)
+
+    @cached_property
+    def _base(self) -> Tensor:
+        """Integrals run over log(1 + wait / this)."""
+        return self.elapsed + self.edges[1]
+
+    @cached_property
+    def _table(self) -> tuple[Table, Tensor]:
+        """The total up to the last edge, and its slope from there on."""
+
+        def slope(place: Tensor) -> Tensor:
+            wait = self._base * torch.expm1(place)
+            return self.total_hazard(wait) * (self._base + wait)
+
+        with torch.set_grad_enabled(self.differentiable):
+            span = torch.log1p(self._room / self._base)
+            return Table(slope, span), self.total_hazard(self._room)
 
     def _within(self, inside: Tensor, beyond: Tensor) -> Tensor:
         """The integral over a wait up to the last edge, and a further one past it."""
         waits, weights = self._rule(inside, beyond)
         rates = self.hazard(waits.flatten(2)).unflatten(2, waits.shape[2:])
-        return (rates * weights[..., None]).sum(-2)
+        return (weights[..., None, :] @ rates)[..., 0, :]
 
     def _rule(self, inside: Tensor, beyond: Tensor) -> tuple[Tensor, Tensor]:
         """Quadrature waits and weights, (S or 1, K, Q, nodes); the last wait is the end."""
-        base, inside = (self.elapsed + self.edges[1])[..., None], inside[..., None]
+        base, inside = self._base[..., None], inside[..., None]
         span = torch.log1p(inside / base)
         if self.noise is None:
             nodes, weights = (beside(base, x) for x in _FINE)
@@ -223,7 +246,7 @@ class GompertzCurve(SmoothCurve):
         super().__init__(rate, level.shape, elapsed, at_risk, edges)
         self.slope = slope
 
-    score = Curve.score
+    score, total = Curve.score, Curve.total
 
     def _within(self, inside: Tensor, beyond: Tensor) -> Tensor:
         rise = self.slope * inside[..., None]

@@ -39,7 +39,8 @@ Series = tuple[np.ndarray, np.ndarray]
 class Given:
     """All that a head's curve depends on, for S draws and K histories.
 
-    `summary` is (S or 1, K, F); see `Curve` for `elapsed` and `at_risk`.
+    `summary` is (networks, K, F), and `member` (S,) gives each draw's network if there are several.
+    See `Curve` for `elapsed` and `at_risk`.
     """
 
     summary: Tensor
@@ -48,6 +49,7 @@ class Given:
     elapsed: Tensor
     at_risk: Tensor | None
     noise: Noise | None = None
+    member: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,10 +118,16 @@ class Head(ABC):
         return (weight.mT @ basis).transpose(1, 2).flatten(2), (bias @ basis + centre).flatten(1)
 
     def coefficients(self, given: Given, units: Tensor | None = None) -> Tensor:
-        """At the summaries, or at other `units` (S or 1, K, features); (S, K, D, J)."""
+        """At the summaries, or at other `units` (networks or S, K, features); (S, K, D, J)."""
         weight, bias = self.last_layer(given.weight, given.bias)
-        units = (given.summary if units is None else units).expand(len(weight), -1, -1)
-        return torch.baddbmm(bias[:, None], units, weight).unflatten(2, (given.bias.shape[1], -1))
+        units, shape = given.summary if units is None else units, (given.bias.shape[1], -1)
+        if len(units) == len(weight) and (len(units) == 1 or given.member is None):
+            return torch.baddbmm(bias[:, None], units, weight).unflatten(2, shape)
+        values = units.new_empty(len(weight), units.shape[1], bias.shape[1])
+        for m, shared in enumerate(units):  # one large product for all of a network's draws
+            own = slice(None) if given.member is None else (given.member == m).nonzero()[:, 0]
+            values[own] = torch.einsum("kf,sfj->skj", shared, weight[own])
+        return values.add_(bias[:, None]).unflatten(2, shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -290,8 +298,11 @@ class MLPHead(QuadratureHead):
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
         def drive(time: Tensor) -> Tensor:
-            units = self.units(given.summary[:, :, None], time[..., None])
-            flat = self.coefficients(given, units.flatten(1, 2))[..., 0]
+            own = given
+            if len(time) > 1 and given.member is not None:  # draws then share no units
+                own = replace(given, summary=given.summary[given.member], member=None)
+            units = self.units(own.summary[:, :, None], time[..., None])
+            flat = self.coefficients(own, units.flatten(1, 2))[..., 0]
             return flat.unflatten(1, units.shape[1:3])
 
         return drive

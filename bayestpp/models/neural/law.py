@@ -39,11 +39,12 @@ class HeadLaw:
         elapsed: np.ndarray,
         at_risk: np.ndarray,
         noise: Noise | None = None,
+        member: Tensor | None = None,
     ) -> None:
         weight, bias = (beside(summary, parameters[name]) for name in ("weight", "bias"))
         since = beside(summary, np.nan_to_num(elapsed))[..., None]
         risk = None if at_risk.all() else beside(summary, at_risk)
-        self.curve = head.curve(Given(summary, weight, bias, since, risk, noise))
+        self.curve = head.curve(Given(summary, weight, bias, since, risk, noise, member))
         self.like, timeless = since, np.isnan(elapsed)
         self.timeless = beside(summary, timeless) if timeless.any() else None
 
@@ -67,9 +68,12 @@ def score(
     parameters: Parameters,
     targets: Targets,
     noise: Noise | None = None,
+    member: Tensor | None = None,
 ) -> Tensor:
     """The log-likelihood of each target, (S, K), with `time_scale` as the unit of time."""
-    law = HeadLaw(head, summary, parameters, targets.elapsed[None], targets.at_risk[None], noise)
+    law = HeadLaw(
+        head, summary, parameters, targets.elapsed[None], targets.at_risk[None], noise, member
+    )
     arrays = targets.length[None, :, None], targets.slots, targets.types
     length, slots, types = (beside(summary, x) for x in arrays)
     return law.ask(lambda curve: curve.score(length, slots, types))
@@ -88,11 +92,13 @@ def score_piece(
     return intervals[places], score(head, summary, parameters, targets, noise)
 
 
-def summaries(readings: list[Reading], member: np.ndarray, steps: np.ndarray) -> Tensor:
-    """The summaries of these steps under each draw's network, (S or 1, K, F)."""
+def summaries(
+    readings: list[Reading], member: np.ndarray, steps: np.ndarray
+) -> tuple[Tensor, Tensor | None]:
+    """The `summary` and `member` of a `Given`, for these steps."""
     used, index = np.unique(member, return_inverse=True)
     summary = torch.stack([readings[m].summaries(steps) for m in used])
-    return summary if len(used) == 1 else summary.index_select(0, beside(summary, index))
+    return summary, None if len(used) == 1 else beside(summary, index)
 
 
 class NeuralLaw(Law):
@@ -112,8 +118,9 @@ class NeuralLaw(Law):
 
     @cached_property
     def inner(self) -> HeadLaw:
-        summary, at_risk = summaries(self.readings, self.member, self.steps), self.at_risk.numpy()
-        return HeadLaw(self.head, summary, self.parameters, self.elapsed[None], at_risk[:, :, 0])
+        summary, member = summaries(self.readings, self.member, self.steps)
+        given = self.elapsed[None], self.at_risk.numpy()[:, :, 0]
+        return HeadLaw(self.head, summary, self.parameters, *given, member=member)
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self._ask("hazard", wait) / self.time_scale

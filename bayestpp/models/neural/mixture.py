@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import log, pi
+from math import exp, log, pi, sqrt
 from typing import Self
 
 import numpy as np
@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.special import log_ndtr
 
-from bayestpp.models.neural.curves import TINY, Curve, gauss
+from bayestpp.models.neural.curves import TINY, Curve
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.heads import Given, Head, Series
+from bayestpp.models.neural.integrals import gauss
 from bayestpp.models.neural.layers import check_counts
 from bayestpp.models.neural.tokens import beside
 from bayestpp.scans import neural_paths
@@ -20,6 +21,7 @@ from bayestpp.scans import neural_paths
 NARROWEST = 0.02
 """The least standard deviation of a component's log wait."""
 OUT = -1e30  # the log weight of a type that is not at risk
+_HEAVY = 12.0  # a log weight past which a component's tail is not safe from underflow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,11 +98,10 @@ class MixtureCurve(Curve):
         )
 
     def hazard(self, wait: Tensor) -> Tensor:
-        weight, _, scale = self._parts
         time, z = self._standardised(wait)
-        alive = (weight + log_ndtr(-z)).logsumexp((-2, -1), keepdim=True)
-        rates = torch.exp(weight + _log_density(z, scale, time) - alive).sum(-1)
-        return self.masked(rates + TINY)
+        level = self._peaks - (time.log() + self._log_survival(z)[..., None, None])
+        logs = torch.addcmul(level, z, z, value=-0.5).clamp_(min=0.95 * _least_log(z))
+        return self.masked(logs.exp().sum(-1) + TINY)
 
     def cumulative(self, wait: Tensor) -> Tensor:
         """The exact total, shared between types by quadrature over log time."""
@@ -114,16 +115,21 @@ class MixtureCurve(Curve):
         return self.total(wait)[..., None] * parts / parts.sum(-1, keepdim=True).clamp(min=1e-300)
 
     def total(self, wait: Tensor) -> Tensor:
-        share, fall = self._shares, self._fall(wait)
-        cdf = (share.exp() * -torch.expm1(fall)).sum((-2, -1))
-        far = -(share + fall).logsumexp((-2, -1))
-        total = torch.where(cdf < 0.5, -torch.log1p(-cdf.clamp(max=0.5)), far) * self.live
+        z = self._standardised(wait)[1]
+        total = -self._log_survival(z)
+        if (near := (total < 0.01) & ~self._heavy).any():  # which needs the cdf, to stay accurate
+            s, k, q = near.nonzero().T
+            side, weight, before = (x[s, k, 0] for x in self._nearer_tails)
+            cdf = (weight * (before - _tail(side * z[s, k, q]))).sum((-2, -1))
+            total = total.index_put((s, k, q), -torch.log1p(-cdf))
+        total = total.clamp(min=0.0) * self.live
         # Inversion takes `hazard` as the slope, so its floor must be integrated too.
         at_risk = self.numbers.shape[2] if self.at_risk is None else self.at_risk.sum(-1, True)
         return total + TINY * wait * at_risk
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
-        fall = self._fall(wait.clamp(max=1e300))
+        later = log_ndtr(-self._standardised(wait.clamp(max=1e300))[1])
+        fall = (later - self._survived).clamp(max=0.0)
         return self.masked((self._shares.exp() * -torch.expm1(fall)).sum(-1))
 
     def mean(self) -> Tensor:
@@ -175,13 +181,53 @@ class MixtureCurve(Curve):
         weight = self._parts[0] + self._survived
         return weight - weight.logsumexp((-2, -1), keepdim=True)
 
-    def _fall(self, wait: Tensor) -> Tensor:
-        """Each component's log survival over `wait`."""
-        return (log_ndtr(-self._standardised(wait)[1]) - self._survived).clamp(max=0.0)
+    @cached_property
+    def _weights(self) -> Tensor:
+        """The logs of what multiplies each component's whole survival function."""
+        return self._shares - self._survived
+
+    @cached_property
+    def _heavy(self) -> Tensor:
+        return (self._weights > _HEAVY).flatten(-2).any(-1)
+
+    @cached_property
+    def _halves(self) -> Tensor:
+        return self._weights.clamp(max=_HEAVY).exp() / 2
+
+    @cached_property
+    def _peaks(self) -> Tensor:
+        return self._weights - self._parts[2].log() - 0.5 * log(2 * pi)
+
+    @cached_property
+    def _nearer_tails(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each component's smaller tail at the cut: its side, signed weight and erfc."""
+        z = self._standardised(self.elapsed.new_zeros(()))[1]
+        side = torch.ones_like(z).copysign(z.detach())
+        return side, side * self._halves, _tail(side * z)
+
+    def _log_survival(self, z: Tensor) -> Tensor:
+        """(S, K, Q). Only where erfc could underflow does it take the far slower `log_ndtr`."""
+        survival = (_tail(z).flatten(-2) @ self._halves.flatten(-2).mT)[..., 0]
+        least = exp(_least_log(z) / 2)
+        logs, far = survival.clamp(min=least).log(), (survival < least) | self._heavy
+        if not far.any():
+            return logs
+        exact = self._weights.expand_as(z)[far] + log_ndtr(-z[far])
+        return logs.index_put((far,), exact.logsumexp((-2, -1)))
 
     def _standardised(self, wait: Tensor) -> tuple[Tensor, Tensor]:
         time = (self.elapsed + self.head.shift + wait)[..., None, None]
-        return time, (time.log() - self._parts[1]) / self._parts[2]
+        return time, (time.log() - self._parts[1]).div_(self._parts[2])
+
+
+def _least_log(like: Tensor) -> float:
+    """Arithmetic stops short of this, since the subnormal numbers beyond it are slow."""
+    return log(torch.finfo(like.dtype).tiny)
+
+
+def _tail(z: Tensor) -> Tensor:
+    """Twice a standard normal's survival function."""
+    return (z * sqrt(0.5)).clamp_(-6.0, sqrt(-0.85 * _least_log(z))).erfc_()
 
 
 def _log_density(z: Tensor, scale: Tensor, time: Tensor) -> Tensor:

@@ -230,8 +230,9 @@ class Neural(Model):
         tokens, member = self.tokens(windows), self._member(parameters)
         readings, useful = self.readings(windows), tokens.informative[tokens.informative >= 0]
         for part in blocks(len(useful), len(member) * self.law_size) if len(useful) else ():
-            summary = summaries(readings, member, tokens.interval_steps[useful[part]])
-            yield useful[part], score(self.head, summary, parameters, tokens.targets(useful[part]))
+            summary, own = summaries(readings, member, tokens.interval_steps[useful[part]])
+            targets = tokens.targets(useful[part])
+            yield useful[part], score(self.head, summary, parameters, targets, member=own)
 
     def _live_scores(self, parameters: Parameters, windows: Windows) -> Scores:
         """Under the network that the user's own SVI is training."""
