@@ -97,5 +97,5 @@ def _mixed(z: np.ndarray) -> bool:
     chains, draws, _ = z.shape
     if draws < 200:
         return True
-    ess, rhat = ess_and_rhat(z)
+    ess, rhat = ess_and_rhat(z[:, :: np.clip(draws // 250, 1, 4)])  # thinning keeps such failures
     return bool(rhat.max() < 1.05 and ess.min() > 0.03 * chains * draws)
