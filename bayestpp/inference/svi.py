@@ -79,7 +79,8 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     guide, size = Gaussian(start.mean, start.factor), target.size
     cheap = 0 if not target.compiled else int(min(2e6 / cost, 16))
     needed = ceil(min(cheap, _PAIRS_PER_MISFIT * np.nan_to_num(start.misfit, nan=1.0, posinf=1.0)))
-    pairs = max(needed, 1, size // 8 if size <= FULL_RANK else 0)
+    each = 8 if start.misfit < 0.005 else 2  # coordinates a pair; with more, skew can run away
+    pairs = max(needed, 1, size // each if size <= FULL_RANK else 0)
     most, tolerance = max(32 * pairs, 32 * cheap, 64), 0.03 if cheap else 0.06
     losses: list[float] = []
     steps, change = options.steps or _STEPS, inf
