@@ -89,8 +89,10 @@ class Forecast:
         check_levels(torch.tensor(levels))
 
         def summary(law: Law, at: Tensor) -> np.ndarray:
-            values = band(law.quantile(at), self.prob)
-            values[0] = self.mixture(law).quantile(at)[0].numpy()
+            values, mixture = band(law.quantile(at), self.prob), self.mixture(law)
+            if isinstance(mixture, Mixture):
+                mixture.near = torch.tensor(values[:1])
+            values[0] = mixture.quantile(at)[0].numpy()
             return values
 
         return self._collect(summary, False, 4, {"u": levels})

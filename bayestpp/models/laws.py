@@ -12,6 +12,7 @@ from bayestpp.process.numerics import constant, short_sum, times_wait
 from bayestpp.process.paths import Paths, Plan, check_room
 from bayestpp.scans import clusters
 from bayestpp.scans.branching import simulate_exponential
+from bayestpp.scans.roots import decay_waits
 
 _SERIES_MASS = 60.0  # past this, quadrature is the quicker
 
@@ -61,9 +62,11 @@ class DecayLaw(Law):
 
     def invert(self, level: Tensor) -> Tensor:
         merged = self._merged
-        if merged.mass.requires_grad or merged.mass.any() or not merged.mu.all():
+        mu, mass, beta = merged.mu[..., 0], merged.mass[:, :, 0], merged.beta[:, 0]
+        if any(x.requires_grad for x in (mu, mass, beta, level)) or not mu.all():
             return super().invert(level)
-        return times_wait(1 / merged.mu, level)
+        arrays = (mu, mass, beta, level.expand(*self.shape, -1))
+        return torch.from_numpy(decay_waits(*(x.contiguous().numpy() for x in arrays)))
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
         if self.mu.shape[-1] == 1 or not self._terms:

@@ -178,6 +178,10 @@ class Renewal(BackgroundOnly):
         return super().__repr__().replace("gaps=", "law=", 1)
 
     @property
+    def law_size(self) -> int:
+        return super().law_size * (16 if isinstance(self.shape_in_time, Special) else 1)
+
+    @property
     def shape_in_time(self) -> Baseline:
         return LAWS[self.gaps]
 

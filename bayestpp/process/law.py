@@ -1,7 +1,8 @@
 """The law of the next event: the one thing a family supplies to get every forecast."""
 
 from abc import ABC, abstractmethod
-from math import inf, log
+from math import inf
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from bayestpp.process import numerics
 from bayestpp.process.paths import Paths, Plan, step_by_step
+
+_NEVER = 1e300
 
 
 class Law(ABC):
@@ -38,6 +41,10 @@ class Law(ABC):
     def total(self, wait: Tensor) -> Tensor:
         """Minus the log of the survival function, (S, K, Q)."""
         return numerics.short_sum(self.cumulative(wait))
+
+    def last_bend(self, wait: Tensor) -> Tensor | None:
+        """The latest wait up to `wait` at which `hazard` is not smooth, if that is known."""
+        return None
 
     def invert(self, level: Tensor) -> Tensor:
         """The wait at which `total` reaches `level`, or inf if it never does, (S, K, Q)."""
@@ -76,22 +83,38 @@ class Mixture(Law):
 
     def __init__(self, draws: Law) -> None:
         self.draws, self.shape = draws, (1, draws.shape[1])
+        self.near: Tensor | None = None  # where `invert` may start, (1, K, Q)
+        self._last: tuple[Any, ...] = (None,)
 
-    def _weights(self, wait: Tensor) -> Tensor:
-        """Each draw's share of the paths that are still silent after `wait`."""
-        return torch.softmax(-self.draws.total(wait).clamp(max=1e300), 0)
+    def _silent(self, wait: Tensor) -> tuple[Tensor, Tensor]:
+        """The draws' least total, and each draw's survival over the greatest, less 1."""
+        if wait is not self._last[0] or torch.is_grad_enabled():
+            each = self.draws.total(wait).clamp(max=_NEVER)
+            least = each.detach().amin(0, keepdim=True)
+            self._last = wait, least, torch.expm1(least - each)
+        return self._last[1:]
+
+    def _average(self, values: Tensor, wait: Tensor) -> Tensor:
+        """The mean of (S, K, Q, any) over the paths that are still silent after `wait`."""
+        weights = 1 + self._silent(wait)[1][..., None]
+        return (weights * values).sum(0, keepdim=True) / weights.sum(0, keepdim=True)
 
     def hazard(self, wait: Tensor) -> Tensor:
-        return (self._weights(wait)[..., None] * self.draws.hazard(wait)).sum(0, keepdim=True)
+        return self._average(self.draws.hazard(wait), wait)
 
     def total_hazard(self, wait: Tensor) -> Tensor:
-        return (self._weights(wait) * self.draws.total_hazard(wait)).sum(0, keepdim=True)
+        return self._average(self.draws.total_hazard(wait)[..., None], wait)[..., 0]
 
     def total(self, wait: Tensor) -> Tensor:
-        each = self.draws.total(wait)
-        cdf = -torch.expm1(-each).mean(0, keepdim=True)
-        far = log(len(each)) - torch.logsumexp(-each, 0, keepdim=True)
-        return torch.where(cdf < 0.5, -torch.log1p(-cdf), far)
+        least, shortfall = self._silent(wait)
+        total = least - torch.log1p(shortfall.mean(0, keepdim=True))
+        return total.masked_fill(least == _NEVER, inf)
+
+    def last_bend(self, wait: Tensor) -> Tensor | None:
+        return self.draws.last_bend(wait)
+
+    def invert(self, level: Tensor) -> Tensor:
+        return numerics.invert(self, level, near=self.near)
 
     def cumulative(self, wait: Tensor) -> Tensor:
         return numerics.cumulative_by_type(self, wait)

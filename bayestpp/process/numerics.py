@@ -7,11 +7,14 @@ from collections.abc import Callable
 from functools import reduce
 from itertools import count
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from bayestpp.scans import roots
 
 if TYPE_CHECKING:
     from bayestpp.process.law import Law
@@ -20,6 +23,8 @@ _NODES, _WEIGHTS = (torch.from_numpy(x / 2) for x in np.polynomial.legendre.legg
 _NODES = _NODES + 0.5
 _TOLERANCE = 1e-8  # of one panel, relative to the whole integral
 _STRICT_PANELS = 200  # after these the tolerance grows, so that the roughest hazard still ends
+_ALIKE = 5.0  # draws share panels if their typical waits lie within this factor of the first's
+_LONE_FAILURES = 12  # shared panels that may fail for a few draws alone, as at kinks of their own
 _FIRST_WIDTH, _WIDEST = 1.5, 7.0  # of a panel, in log wait
 _LAST_LEVEL = 40.0  # of the cumulative hazard, past which survival is negligible
 _SHORTEST, _LONGEST = 1e-290, 1e290
@@ -66,41 +71,34 @@ def short_sum(x: Tensor, dim: int = -1) -> Tensor:
     return reduce(torch.add, x.unbind(dim)) if 0 < x.shape[dim] <= 6 else x.sum(dim)
 
 
-def invert(law: "Law", level: Tensor, tolerance: float = 1e-12) -> Tensor:
-    """Solve `law.total(wait) = level` by bracketed Newton steps on log-log axes."""
+def invert(
+    law: "Law", level: Tensor, tolerance: float = 1e-12, near: Tensor | None = None
+) -> Tensor:
+    """Solve `law.total(wait) = level` by bracketed Newton steps on log-log axes, from `near`."""
     # Asked before gradients are switched off, since a law may cache what it computes.
-    reach, first = law.total(constant(inf)), law.total_hazard(constant(0.0))
+    reach = law.total(constant(inf))
+    near = level / law.total_hazard(constant(0.0)) if near is None else near
     with torch.no_grad():
         reachable = (level > 0) & (level < reach)
-        goal = torch.where(reachable, level, 1.0).log()
-        x = (goal - first.log()).nan_to_num(0.0, 0.0, 0.0)
-        x = x.clamp(-50.0, 50.0)
-        low, high = torch.full_like(x, -inf), torch.full_like(x, inf)
-        active, previous = reachable, high
+        goal, state = torch.where(reachable, level, 1.0).log(), reach.new_empty(4, *reachable.shape)
+        state[0] = near.log().nan_to_num(0.0, 0.0, 0.0).clamp(-50.0, 50.0)
+        state[1], state[2], state[3] = -inf, inf, torch.where(reachable, inf, 0.0)
+        x, rows = state[0], state.numpy().reshape(4, -1)
         for _ in range(250):
             wait = x.exp()
             total = law.total(wait)
             excess = total.clamp(min=0.0).log() - goal
-            early = excess < 0
-            low, high = torch.where(early, x, low), torch.where(early, high, x)
             newton = -excess * total / (wait * law.total_hazard(wait))
-            step = torch.where(newton.isfinite(), newton, torch.where(early, 8.0, -8.0))
-            step = step.clamp(-8.0, 8.0)
-            # Within a bracket, take Newton's step only while it converges.
-            poor = (x + step < low) | (x + step > high) | (step.abs() > 0.5 * previous)
-            last = (newton.abs() < 0.01 * tolerance**0.5) & (excess.abs() < 1e-3)  # it squares
-            halve = poor & ~last & (high - low < inf)
-            step = torch.where(halve, (low + high) / 2 - x, step) * active
-            x, previous = x + step, step.abs()
-            active = active & ~last & (previous > tolerance) & (x.abs() < 700.0)
-            if not active.any():
+            if not roots.bracketed_step(
+                *(y.numpy().ravel() for y in (excess, newton)), tolerance, rows
+            ):
                 break
-        wait = torch.where(reachable, x.clamp(max=700.0).exp(), 1.0)
+        wait = torch.where(reachable, x.clamp(max=roots.LONGEST).exp(), 1.0)
     if torch.is_grad_enabled() and (miss := law.total(wait) - level).requires_grad:
         miss = torch.where(reachable, miss, 0.0)
         slope = law.total_hazard(wait).detach().clamp(min=1e-300)
         wait = wait - (miss - miss.detach()) / slope  # the implicit function's gradient
-    wait = torch.where(reachable & (x < 700.0), wait, inf)
+    wait = torch.where(reachable & (x < roots.LONGEST), wait, inf)
     return torch.where(level > 0, wait, 0.0)
 
 
@@ -127,8 +125,8 @@ def mean(law: "Law") -> Tensor:
             error = miss.abs() * width / torch.maximum(scale, width * panel.chance)
         return survival.sum(-1, keepdim=True), error
 
-    start, end = torch.zeros_like(scale), torch.where(certain, inf, 0.0)
-    body, high = _integrate(law, rule, start, end, scale, torch.full_like(scale, _LAST_LEVEL))
+    last = torch.where(certain, _LAST_LEVEL, 0.0)
+    body, high = _integrate(law, rule, constant(0.0), constant(inf), scale, last)
     high = torch.where(certain, high, scale)
     index = high * law.total_hazard(high)  # the tail falls like wait ** -index
     finite = certain & (index > 1 + 1e-6)
@@ -146,10 +144,9 @@ def _split_by_type(law: "Law", wait: Tensor, *, survive: bool) -> Tensor:
     exact = -torch.expm1(-total) if survive else total
     if law.hazard(constant(1.0)).shape[-1] == 1:
         return exact[..., None]
-    end, order = wait.detach().expand_as(total).sort(-1)
-    last = (total.detach().gather(2, order) * (1 - 1e-11)).clamp(
-        max=_LAST_LEVEL if survive else 1e6
-    )
+    end, order = wait.detach().sort(-1)
+    last = total.detach().take_along_dim(order, 2) * (1 - 1e-11)
+    last = last.clamp(max=_LAST_LEVEL if survive else 1e6)
     whole = -torch.expm1(-last) if survive else last.masked_fill(end.isinf(), 0.0)
 
     def rule(panel: Panel) -> tuple[Tensor, Tensor]:
@@ -167,7 +164,7 @@ def _split_by_type(law: "Law", wait: Tensor, *, survive: bool) -> Tensor:
 
     start = torch.nn.functional.pad(end[..., :-1], (1, 0))
     parts = _integrate(law, rule, start, end, _typical_wait(law), last)[0].cumsum(2)
-    parts = parts.gather(2, order.argsort(-1)[..., None].expand_as(parts))
+    parts = parts.take_along_dim(order.argsort(-1)[..., None], 2)
     return times_wait(_shares(parts), exact[..., None])
 
 
@@ -176,11 +173,28 @@ def _shares(parts: Tensor) -> Tensor:
     return parts / torch.where(summed > 1e-150, summed, 1.0)
 
 
-@torch.no_grad()
 def _typical_wait(law: "Law") -> Tensor:
-    """Roughly, one by which much of the next event's chance has passed, (S, K, 1)."""
+    """Roughly, one by which much of the next event's chance has passed, (S or 1, K, 1).
+
+    Draws that are alike get the same one, and so the same panels, which most laws evaluate far
+    faster. Gradients rule that out, since a draw may overflow on another's panels.
+    """
     level = (law.total(constant(inf)) / 2).clamp(max=1.5)
-    return torch.where(level > 0, invert(law, level, 0.3).clamp(_SHORTEST, _LONGEST), 1.0)
+    share = len(level) > 1 and not level.requires_grad
+
+    def wait_at(law: Any, level: Tensor) -> Tensor:
+        return torch.where(level > 0, invert(law, level, 0.3).clamp(_SHORTEST, _LONGEST), 1.0)
+
+    with torch.no_grad():
+        if share:
+            first = SimpleNamespace(
+                total=lambda wait: law.total(wait)[:1],
+                total_hazard=lambda wait: law.total_hazard(wait)[:1],
+            )
+            wait = wait_at(first, level[:1])
+            if ((law.total(wait / _ALIKE) <= level) & (level <= law.total(wait * _ALIKE))).all():
+                return wait
+        return wait_at(law, level)
 
 
 def _integrate(
@@ -189,30 +203,40 @@ def _integrate(
     """Sum `rule` over panels from `low` to `end`, or until `law.total` passes `last_level`.
 
     Each entry, (S, K, Q), sizes its own panels as an ODE solver does its steps: one that is too
-    wrong is tried again, narrower. Returns the sums, and the waits at which they stopped.
+    wrong is tried again, narrower. Where `scale` and `end` are the same for all draws, the worst
+    draw sizes them for all. Returns the sums, and the waits at which they stopped.
     """
-    end = end.to(low).clamp(max=_LONGEST)
+    scale, end = torch.broadcast_tensors(scale, end.clamp(max=_LONGEST))
     low, columns = low.minimum(end), torch.arange(end.shape[-1])
-    before, reached = law.total(torch.where(low > 0, low, scale)) * (low > 0), low.clone()
+    before = law.total(torch.where(low > 0, low, scale)) * (low > 0)
     width, first = torch.full_like(low, _FIRST_WIDTH), scale.minimum(end)
     going, sums = (low < end) & (before < last_level), None
+    reached, idle, lone = low.expand_as(going).clone(), scale[..., :1], 0.0
     for tried in count():
+        shared = len(low) < len(going) and lone < _LONE_FAILURES
+        busy = going.any(0, keepdim=True) if shared else going
         high = torch.where(low > 0, low * width.exp(), first).minimum(end)
-        high = torch.where(going, high, scale)  # entries that have ended idle somewhere harmless
-        waits, weights = _nodes(low * going, high)
+        aim = high = torch.where(busy, high, idle)  # those that have ended idle somewhere harmless
+        if (bend := law.last_bend(high)) is not None:
+            high = torch.where(busy & (high < end) & (bend > low + 1e-6 * (high - low)), bend, high)
+        waits, weights = _nodes(low * busy, high)
         after = law.total(high)
         parts, error = rule(Panel(columns, waits, weights, torch.where(going, before, 0.0), after))
         tolerance = _TOLERANCE * max(tried / _STRICT_PANELS, 1) ** 5
         error = error.detach().nan_to_num(0.0) / tolerance
-        kept = going & ((error <= 1) | (high <= _SHORTEST) | (high - low < 1e-13 * high))
+        if shared:
+            each = error.masked_fill(~going, 0.0)
+            error, few = each.amax(0, keepdim=True), (each > 1e-4).sum(0) < going.sum(0) / 2
+            lone += float(((error > 1) & few).sum() / busy.sum())
+        moved = busy & ((error <= 1) | (high <= _SHORTEST) | (high - low < 1e-13 * high))
+        kept = going & moved
         parts = torch.where(kept[..., None], parts, 0.0)
         sums = parts if sums is None else sums.index_add(2, columns, parts)
-        first, width = (
-            (high * torch.exp(-width)).clamp(min=_SHORTEST),
-            _next(width, error, low, high),
-        )
-        low, before = torch.where(kept, high, low), torch.where(kept, after, before)
-        going, reached[..., columns] = going & (low < end) & (before < last_level), low
+        first = (high * torch.exp(-width)).clamp(min=_SHORTEST)
+        width = _next(width, error, low, torch.where(moved, aim, high))
+        low, before = torch.where(moved, high, low), torch.where(kept, after, before)
+        reached[..., columns] = torch.where(kept, high, reached[..., columns])
+        going = going & (low < end) & (before < last_level)
         if not (live := going.flatten(0, 1).any(0)).any():
             break
         if not live.all():

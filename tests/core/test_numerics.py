@@ -103,3 +103,24 @@ def test_skipping_forgotten_events_changes_no_intensity():
     process = tpp.Hawkes().at(mu=[1e-30], alpha=[[0.5]], beta=betas)
     intensity = process.intensity(at, tpp.MVEventData(times, T_obs=1000))
     assert_allclose(intensity[:, 0, :, 0], 1e-30 + 0.5 * kernels.sum(-1), rtol=1e-10)
+
+
+@pytest.mark.parametrize("power", [0.3, 1.0, 4.0, 200.0])
+def test_draws_that_share_their_panels_are_each_right(power):
+    rate = np.geomspace(0.5, 2.0, 40)[:, None] * [1.0, 1.001]
+    law, each = Weibulls(rate, np.full((40, 2), power)), rate**power
+    mean = gamma(1 + 1 / power) * each.sum(1) ** (-1 / power)
+    assert_allclose(law.mean()[:, 0], mean, rtol=3e-8)
+    assert_allclose(law.mark_probs()[:, 0], each / each.sum(1, keepdims=True), rtol=3e-8)
+
+
+def test_compiled_waits_of_decaying_hazards_reach_their_levels():
+    rng = np.random.default_rng(0)
+    mu, mass, beta, level = (
+        torch.tensor(10.0 ** rng.uniform(-9, 3, shape))
+        for shape in [(50, 9, 2), (50, 9, 2, 2), (50, 2, 2), (50, 9, 7)]
+    )
+    law = DecayLaw(mu, mass, torch.zeros(50, 2, 2), beta)
+    assert_allclose(law.total(law.invert(level)), level, rtol=1e-11)
+    ends = law.invert(torch.tensor([[[0.0, np.inf]]]).double())
+    assert (ends[..., 0] == 0).all() and ends[..., 1].isinf().all()

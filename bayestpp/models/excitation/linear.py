@@ -31,11 +31,13 @@ class TrailLaw(Law):
     def shape(self) -> tuple[int, int]:  # type: ignore[override]
         return self.base.shape
 
+    def last_bend(self, wait: Tensor) -> Tensor | None:
+        return self.base.last_bend(wait)
+
     def mark_cdf(self, wait: Tensor) -> Tensor:
         if self.excitation.D == 1 or not self.trail.edges().numel():
             return super().mark_cdf(wait)
-        columns = [self._over_panels(wait[..., q, None])[..., 1:] for q in range(wait.shape[-1])]
-        parts = torch.stack(columns, 2)
+        parts = self._over_panels(wait)[..., 1:]
         whole = parts.sum(-1, keepdim=True)
         return (
             parts / torch.where(whole > 0, whole, 1.0) * -torch.expm1(-self.total(wait))[..., None]
@@ -47,21 +49,26 @@ class TrailLaw(Law):
         last = numerics.constant(_WAITS[-1] * self.excitation.model.time_scale)
         if (self.total(last) < 40).any():  # a heavy tail
             return super().mean()
-        return self._over_panels(last)[..., 0]
+        return self._over_panels(last)[..., 0, 0]
 
-    def _over_panels(self, end: Tensor) -> Tensor:
-        """The integrals of survival and of each type's density, on panels between the knots."""
-        (S, K), (nodes, weights) = self.shape, map(torch.tensor, gauss(5))
+    def _over_panels(self, ends: Tensor) -> Tensor:
+        """The integrals of survival and of each type's density up to `ends`, (S, K, Q, 1 + D)."""
+        nodes, weights = map(torch.tensor, gauss(5))
         grid = torch.tensor(np.append(0, _WAITS) * self.excitation.model.time_scale)
-        edges = merged(self.trail.edges().clamp(min=0.0), grid.reshape(1, 1, -1)).minimum(end)
-        total = end.new_zeros(S, K, 1 + self.excitation.D)
-        for k in blocks(edges.shape[-1] - 1, 16 * total.numel()):
+        ends = ends.clamp(max=grid[-1])
+        edges = merged(self.trail.edges().clamp(min=0.0), grid.reshape(1, 1, -1), ends)
+        edges = edges.minimum(ends.amax(-1, keepdim=True))
+        total = ends.new_zeros(*self.shape, ends.shape[-1], 1 + self.excitation.D)
+        first, last = int((edges == 0).sum(-1).min()), int((edges < edges[..., -1:]).sum(-1).max())
+        edges = edges[..., first - 1 : max(last, first) + 1]  # without panels that have no width
+        for k in blocks(edges.shape[-1] - 1, 16 * total[:, :, 0].numel()):
             start, width = edges[..., :-1][..., k, None], edges.diff()[..., k, None]
             waits = (start + width * nodes).flatten(2)
             survival = torch.exp(-self.total(waits))
             mass = (survival * (width * weights).flatten(2))[..., None]
-            total = total + torch.cat([mass, mass * self.hazard(waits)], -1).sum(2)
-            if survival[..., -1].max() < 1e-17:
+            within = (waits[:, :, None] <= ends[..., None]).double()
+            total = total + within @ torch.cat([mass, mass * self.hazard(waits)], -1)
+            if not (survival[..., -1:] > 1e-17).any():
                 break
         return total
 
@@ -82,7 +89,8 @@ class AddedLaw(TrailLaw):
         return self.base.cumulative(wait) + self.trail.cumulative(wait) * self.at_risk[:, None]
 
     def total(self, wait: Tensor) -> Tensor:
-        return self.base.total(wait) + (self.trail.cumulative(wait) * self.at_risk[:, None]).sum(-1)
+        excited = self.trail.cumulative(wait) * self.at_risk[:, None]
+        return self.base.total(wait) + numerics.short_sum(excited)
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         (S, K), arrived = self.shape, self.base.simulate(plan, rng)

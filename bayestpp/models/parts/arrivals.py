@@ -53,6 +53,10 @@ class BaselineLaw(Law):
         start = self.time[..., None, None]
         return self._scale(integral_to(self.baseline, self.p, start, wait[..., None]))
 
+    def last_bend(self, wait: Tensor) -> Tensor | None:
+        since = self.baseline.since_bend(self.time[..., None] + wait)
+        return None if since is None else wait - since
+
     def _scale(self, values: Tensor) -> Tensor:
         return product(self.factor[:, :, None], values)
 

@@ -98,6 +98,10 @@ class Baseline(ABC):
         """
         return np.empty(0)
 
+    def since_bend(self, t: Tensor) -> Tensor | None:
+        """The time since the last of its `bends`, if it is smooth between them."""
+        return None
+
     def log_rate(self, p: Parameters, t: Tensor) -> Tensor:
         """The logarithm of `rate`."""
         return self.rate(p, t).log()

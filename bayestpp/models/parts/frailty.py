@@ -155,6 +155,9 @@ class FrailLaw(Law):
             return super().mark_cdf(wait)
         return (0.0 - torch.expm1(-self.total(wait)))[..., None] * self.base.shares()
 
+    def last_bend(self, wait: Tensor) -> Tensor | None:
+        return self.base.last_bend(wait)
+
     def known(self, rng: np.random.Generator) -> BaselineLaw:
         """The law given a draw of the multiplier, from which simulation goes on."""
         return replace(

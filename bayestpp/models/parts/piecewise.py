@@ -21,7 +21,7 @@ from bayestpp.models.parts.smoothing import smooth, walk
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
 from bayestpp.scans.linear import Sums
-from bayestpp.scans.pieces import invert_pieces
+from bayestpp.scans.pieces import invert_pieces, polynomials
 
 _FEATURES = 2**21  # numbers up to which each weight's integral over each span is kept
 
@@ -83,19 +83,22 @@ class Piecewise(Baseline):
         local = (cycles[:, None] * pieces.period + pieces.edges[:-1]).ravel()
         return np.unique(local[:, None] - offsets)
 
+    def since_bend(self, t: Tensor) -> Tensor:
+        return self.pieces.wrap(self.pieces.local(t)[0])[1].clamp(min=0.0)
+
     def prepare(self, p: Parameters) -> Parameters:
         return self._tables(self.weights(p))
 
     def _tables(self, weights: Tensor) -> Parameters:
         pieces = self.pieces
-        polynomials = weights[:, :, torch.tensor(pieces.index)].transpose(1, 2) @ torch.tensor(
-            pieces.powers
-        )
-        orders = np.arange(1, polynomials.shape[-1] + 1)
+        index, powers = torch.tensor(pieces.index), torch.tensor(pieces.powers)
+        rates = weights[:, :, index].transpose(1, 2) @ powers
+        orders = np.arange(1.0, rates.shape[-1] + 1)
         widths = np.diff(pieces.edges, append=pieces.edges[-1])[:, None, None]
-        areas = (polynomials * torch.tensor(widths**orders / orders)).sum(-1, keepdim=True)
+        integrals = rates / torch.tensor(orders)
+        areas = (integrals * torch.tensor(widths**orders)).sum(-1, keepdim=True)
         before = torch.cat([torch.zeros_like(areas[:, :1]), areas[:, :-1].cumsum(1)], 1)
-        table = torch.cat([before, polynomials], -1)
+        table = torch.cat([before, integrals], -1)
         jumps = torch.zeros_like(areas[:, :1, :, 0])
         if len(pieces.switches):  # the integral over the local times that each switch skips
             ends = pieces.switches + np.stack([pieces.offsets[:-1], pieces.offsets[1:]])
@@ -103,32 +106,25 @@ class Piecewise(Baseline):
             places, which = np.unique(ends, return_inverse=True)
             sums = self._local_sum(table, column(places)[..., 0])[:, which.reshape(ends.shape), 0]
             jumps = torch.cat([jumps, (sums[:, 1] - sums[:, 0]).cumsum(1)], 1)
-        return {"table": table, "jumps": jumps}
+        return {"rates": rates.contiguous(), "table": table, "jumps": jumps}
 
     def _local_sum(self, table: Tensor, local: Tensor) -> Tensor:
         piece, u, cycles = self.pieces.wrap(local)
-        rows, u = _rows(table, piece), u[..., None]
-        area = rows[..., -1] / (rows.shape[-1] - 1)
-        for k in range(rows.shape[-1] - 2, -1, -1):
-            area = area * u + rows[..., k] / max(k, 1)
-        return (
-            area + cycles[..., None] * table[:, None, None, -1, :, 0]
-            if self.pieces.period
-            else area
-        )
+        area = polynomials(table, piece, u)
+        if self.pieces.period:
+            return area + cycles[..., None] * table[:, None, None, -1, :, 0]
+        return area
 
     def rate(self, p: Parameters, t: Tensor) -> Tensor:
         piece, u, _ = self.pieces.wrap(self.pieces.local(t[..., 0])[0])
-        rows = _rows(p["table"], piece)
-        rate = rows[..., -1]
-        for k in range(rows.shape[-1] - 2, 0, -1):
-            rate = rate * u[..., None] + rows[..., k]
-        return rate.clamp(min=0.0)
+        return polynomials(p["rates"], piece, u).clamp(min=0.0)
 
     def cumulative(self, p: Parameters, t: Tensor) -> Tensor:
         local, zone = self.pieces.local(t[..., 0])
         total = self._local_sum(p["table"], local)
-        return total - _rows(p["jumps"], zone) if len(self.pieces.switches) else total
+        if not len(self.pieces.switches):
+            return total
+        return total - p["jumps"][torch.arange(len(total))[:, None, None], zone]
 
     def remaining(self, p: Parameters, t: Tensor) -> Tensor:
         goes_on = p["table"][:, None, None, -1, :, 0 if self.pieces.period else 1] > 0
@@ -307,8 +303,3 @@ def check_knots(count: int, least: int) -> None:
     if count < least:
         raise ModelError(f"knots must be {least} or more, not {count}.")
     limits.check(count, "MAX_BASELINE_KNOTS", "knots", "Use fewer.")
-
-
-def _rows(table: Tensor, index: Tensor) -> Tensor:
-    """Each draw's rows of `table` (S, P, ...) at `index` (S or 1, K, Q)."""
-    return table[torch.arange(len(table))[:, None, None], index]
