@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp.models.neural.law import score_piece
+from bayestpp.models.neural.law import score
 from bayestpp.models.neural.layers import Noise, Weights
 from bayestpp.models.neural.network import Network, Piece
 from bayestpp.models.neural.tokens import ROW, Tokens, beside, spans
@@ -16,7 +16,7 @@ from bayestpp.process.draws import Parameters
 
 HELD_OUT = 0.12
 """The share of rows on which a network stops training, when no validation data are given."""
-_FEWEST_BATCHES = 4
+_FEWEST_BATCHES, _ENOUGH_BATCHES = 4, 100
 
 
 class Rows:
@@ -82,7 +82,8 @@ class Feed:
         if rng is None:
             return np.array_split(self.chosen[np.argsort(lengths, kind="stable")], count)
         order = np.argsort(lengths * rng.uniform(1.0, 1.5, len(lengths)))
-        count = min(max(count, _FEWEST_BATCHES), len(order))
+        full = ceil(lengths.sum() / (size * ROW))  # very many short rows go more to a batch
+        count = min(max(min(count, _ENOUGH_BATCHES), full, _FEWEST_BATCHES), len(order))
         parts = np.array_split(self.chosen[order], count)
         return [parts[k] for k in rng.permutation(count)]
 
@@ -101,8 +102,10 @@ class Feed:
         if len(going := np.flatnonzero(rows.continues[batch])):
             following = beside(before, rows.slot[batch[going] + 1])
             before[:, following] = state.detach()[:, beside(before, going)]
-        piece = Piece(batch, summary, index, real, state)
-        return score_piece(self.network.head, head, self.tokens, piece, noise)[1].sum()
+        intervals, summary = Piece(batch, summary, index, real, state).scored(self.tokens)
+        if not len(intervals):
+            return summary.sum()
+        return score(self.network.head, head, summary, self.tokens.targets(intervals), noise).sum()
 
     @torch.no_grad()
     def total(self, weights: Weights, head: Parameters) -> float:

@@ -121,7 +121,7 @@ class HeadFit:
             targets, summary = self.tokens.targets(batch), self._summary(batch)[None]
             values = self.space.parameters(head + self.turn(move))
             law = HeadLaw(
-                self.model.head, summary, values, targets.elapsed[None], targets.at_risk[None]
+                self.model.head, values, summary, targets.elapsed[None], targets.at_risk[None]
             )
             length = beside(summary, targets.length[None, :, None])
             rates = law.ask(methodcaller("hazard", length))[0, :, 0].cpu()
@@ -132,7 +132,7 @@ class HeadFit:
 
     def _scores(self, head: Parameters, batch: np.ndarray) -> Tensor:
         targets, noise = self.tokens.targets(batch), Noise(self.rng, 0.0)
-        return score(self.model.head, self._summary(batch)[None], head, targets, noise)[0].cpu()
+        return score(self.model.head, head, self._summary(batch)[None], targets, noise)[0].cpu()
 
     def _summary(self, batch: np.ndarray) -> Tensor:
         return self.reading.summaries(self.tokens.interval_steps[batch])

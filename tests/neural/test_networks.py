@@ -55,7 +55,7 @@ def test_reading_in_pieces_changes_no_value_or_gradient(encoder, monkeypatch):
     whole = run()
     assert_allclose(whole[0], process.likelihood(data), atol=1e-10)
     monkeypatch.setattr(network, "PIECE", 30)
-    monkeypatch.setattr(network, "_KEPT_STEPS", 0)
+    monkeypatch.setattr(fused, "_MOST_KEPT", 0)
     for pieces, expected in zip(run(), whole, strict=True):
         assert_allclose(pieces, expected, atol=1e-9)
 

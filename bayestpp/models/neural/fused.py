@@ -1,6 +1,6 @@
-"""The compiled recurrences as autograd functions, for tensors on a CPU."""
+"""Autograd functions: the compiled recurrences, and work that a gradient repeats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bayestpp.scans import recurrent
+
+_MOST_KEPT = 3e7  # numbers that a gradient may hold on to
 
 
 def applies(x: Tensor) -> bool:
@@ -54,6 +56,39 @@ class Cells(torch.autograd.Function):
         by_state = _call(recurrent.cells_backward, pull, *saved, by_drive)
         by_matrix = by_drive.view(T * B, -1).T @ hidden.view(-1, H)
         return by_drive, by_matrix, None, torch.from_numpy(by_state)
+
+
+class _Repeated(torch.autograd.Function):
+    """torch's own `checkpoint` keeps its graph, which fragments the heap and so saves little."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Any], *inputs: Tensor) -> Any:
+        ctx.function = function
+        ctx.save_for_backward(*inputs)
+        return function(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *pulls: Tensor) -> tuple[Tensor | None, ...]:
+        again = torch.is_grad_enabled()
+        with torch.enable_grad():
+            inputs = [x.view_as(x) for x in ctx.saved_tensors]
+            outputs, wanted = ctx.function(*inputs), [x for x in inputs if x.requires_grad]
+        found = iter(torch.autograd.grad(outputs, wanted, pulls, again, again, allow_unused=True))
+        return None, *(next(found) if x.requires_grad else None for x in inputs)
+
+
+def sparing(
+    numbers: int, function: Callable[..., Any], weights: Mapping[str, Tensor], **named: Tensor
+) -> Any:
+    """`function(weights, **named)`. In a job of very many `numbers`, its gradient repeats it."""
+    if numbers <= _MOST_KEPT:
+        return function(weights, **named)
+
+    def flat(*inputs: Tensor) -> Any:
+        others = dict(zip(named, inputs[len(weights) :], strict=True))
+        return function(dict(zip(weights, inputs, strict=False)), **others)
+
+    return _Repeated.apply(flat, *weights.values(), *named.values())
 
 
 def _call(scan: Callable[..., Any], *tensors: Tensor) -> Any:

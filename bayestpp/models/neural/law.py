@@ -12,9 +12,8 @@ from bayestpp.data.windows import Cuts
 from bayestpp.models.neural.curves import Curve, KnotCurve
 from bayestpp.models.neural.heads import Given, Head
 from bayestpp.models.neural.layers import Noise
-from bayestpp.models.neural.network import Piece
 from bayestpp.models.neural.reading import Reading
-from bayestpp.models.neural.tokens import Targets, Tokens, as_array, beside
+from bayestpp.models.neural.tokens import Targets, as_array, beside
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
 from bayestpp.process.numerics import constant
@@ -34,8 +33,8 @@ class HeadLaw:
     def __init__(
         self,
         head: Head,
-        summary: Tensor,
         parameters: Parameters,
+        summary: Tensor,
         elapsed: np.ndarray,
         at_risk: np.ndarray,
         noise: Noise | None = None,
@@ -64,32 +63,19 @@ class HeadLaw:
 
 def score(
     head: Head,
-    summary: Tensor,
     parameters: Parameters,
+    summary: Tensor,
     targets: Targets,
     noise: Noise | None = None,
     member: Tensor | None = None,
 ) -> Tensor:
     """The log-likelihood of each target, (S, K), with `time_scale` as the unit of time."""
     law = HeadLaw(
-        head, summary, parameters, targets.elapsed[None], targets.at_risk[None], noise, member
+        head, parameters, summary, targets.elapsed[None], targets.at_risk[None], noise, member
     )
     arrays = targets.length[None, :, None], targets.slots, targets.types
     length, slots, types = (beside(summary, x) for x in arrays)
     return law.ask(lambda curve: curve.score(length, slots, types))
-
-
-def score_piece(
-    head: Head, parameters: Parameters, tokens: Tokens, piece: Piece, noise: Noise | None = None
-) -> tuple[np.ndarray, Tensor]:
-    """The informative intervals that follow the steps of a piece, and their `score`."""
-    intervals = np.where(piece.real, tokens.informative[piece.index], -1).ravel()
-    places = np.flatnonzero(intervals >= 0)
-    summary = piece.summary.flatten(0, 1).index_select(0, beside(piece.summary, places))[None]
-    if not len(places):
-        return places, summary.sum(-1).expand(len(parameters["bias"]), 0)
-    targets = tokens.targets(intervals[places])
-    return intervals[places], score(head, summary, parameters, targets, noise)
 
 
 def summaries(
@@ -120,7 +106,7 @@ class NeuralLaw(Law):
     def inner(self) -> HeadLaw:
         summary, member = summaries(self.readings, self.member, self.steps)
         given = self.elapsed[None], self.at_risk.numpy()[:, :, 0]
-        return HeadLaw(self.head, summary, self.parameters, *given, member=member)
+        return HeadLaw(self.head, self.parameters, summary, *given, member=member)
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self._ask("hazard", wait) / self.time_scale

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, log, prod
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -20,12 +20,13 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import ModelError
 from bayestpp.models.base import Model
 from bayestpp.models.neural.encoders import ENCODERS, Encoder
+from bayestpp.models.neural.fused import sparing
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.heads import HEADS, CellHead, Head
-from bayestpp.models.neural.law import NeuralLaw, score, score_piece, summaries
+from bayestpp.models.neural.law import NeuralLaw, score, summaries
 from bayestpp.models.neural.layers import check_counts, initial, unpack
 from bayestpp.models.neural.mixture import MixtureHead
-from bayestpp.models.neural.network import Network, sparing
+from bayestpp.models.neural.network import Network
 from bayestpp.models.neural.reading import Reading
 from bayestpp.models.neural.tokens import Tokens
 from bayestpp.models.parts import covariates as covariate_tools
@@ -35,8 +36,6 @@ from bayestpp.process.draws import Parameters, blocks
 from bayestpp.process.law import Law
 
 _MOST_GAPS = 200_000  # that `bind` looks at
-Scores = Iterator[tuple[np.ndarray, Tensor]]
-"""Some intervals at a time, with the log-likelihood of each in units of `time_scale`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,13 +145,16 @@ class Neural(Model):
         return NeuralLaw(self.readings(windows), self._member(parameters), parameters, cuts)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        scores = self._live_scores if "network" in parameters else self._scores
-        total = torch.zeros(len(parameters["member"]), groups.count, dtype=torch.float64)
-        for intervals, values in scores(parameters, windows):
-            total.index_add_(1, torch.tensor(groups.index[intervals]), values.cpu())
-        return total - torch.tensor(
-            np.bincount(groups.index, self.tokens(windows).counts, groups.count)
-        ) * log(self.time_scale)
+        tokens, S = self.tokens(windows), len(parameters["member"])
+        head = {name: parameters[name] for name in ("weight", "bias")}
+        numbers = S * self.law_size * len(tokens) * (8 if "network" in parameters else 1)
+        total = torch.zeros(S, groups.count, dtype=torch.float64)
+        for intervals, summary, member in self._summaries(parameters, windows):
+            scored = partial(score, self.head, targets=tokens.targets(intervals), member=member)
+            values = sparing(numbers, scored, head, summary=summary).cpu()
+            total.index_add_(1, torch.tensor(groups.index[intervals]), values)
+        events = np.bincount(groups.index, tokens.counts, groups.count)
+        return total - torch.tensor(events * log(self.time_scale))
 
     def factors(self, parameters: Parameters, windows: Windows) -> dict[str, Tensor]:
         """Untrained, the network is a `pyro.param`; trained, it is the first member's."""
@@ -226,20 +228,26 @@ class Neural(Model):
             return np.zeros(len(parameters["member"]), dtype=int)
         return parameters["member"].numpy(force=True).astype(int)
 
-    def _scores(self, parameters: Parameters, windows: Windows) -> Scores:
+    def _summaries(
+        self, parameters: Parameters, windows: Windows
+    ) -> Iterator[tuple[np.ndarray, Tensor, Tensor | None]]:
+        """Blocks of informative intervals, with the `summary` and `member` of a `Given`."""
         tokens, member = self.tokens(windows), self._member(parameters)
-        readings, useful = self.readings(windows), tokens.informative[tokens.informative >= 0]
-        for part in blocks(len(useful), len(member) * self.law_size) if len(useful) else ():
-            summary, own = summaries(readings, member, tokens.interval_steps[useful[part]])
-            targets = tokens.targets(useful[part])
-            yield useful[part], score(self.head, summary, parameters, targets, member=own)
-
-    def _live_scores(self, parameters: Parameters, windows: Windows) -> Scores:
-        """Under the network that the user's own SVI is training."""
-        tokens, network = self.tokens(windows), self.network
-        weights = unpack(network.layout, parameters["network"].to(self.usable_device))
-        for piece in network.sweep(weights, tokens, tokens.offsets[:-1], np.diff(tokens.offsets)):
-            yield sparing(len(tokens), score_piece, self.head, parameters, tokens, piece)
+        size = len(member) * self.law_size
+        if "network" in parameters:  # the weights that the user's own SVI is training
+            weights = unpack(self.network.layout, parameters["network"].to(self.usable_device))
+            starts, counts = tokens.offsets[:-1], np.diff(tokens.offsets)
+            for piece in self.network.sweep(weights, tokens, starts, counts):
+                intervals, summary = piece.scored(tokens)
+                for part in blocks(len(intervals), 2 * size) if len(intervals) else ():
+                    yield intervals[part], summary[:, part], None
+        elif len(useful := tokens.informative[tokens.informative >= 0]):
+            readings = self.readings(windows)
+            for part in blocks(len(useful), size):
+                yield (
+                    useful[part],
+                    *summaries(readings, member, tokens.interval_steps[useful[part]]),
+                )
 
     @cached_property
     def _first(self) -> Self:

@@ -1,17 +1,17 @@
 """The part of a neural model that is trained to a point: embedding, encoder and summary."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from bayestpp.models.neural.encoders import Encoder
+from bayestpp.models.neural.fused import sparing
 from bayestpp.models.neural.heads import CellHead, Head
 from bayestpp.models.neural.layers import Layout, Noise, Weights, layer, linear, linear_layout
 from bayestpp.models.neural.tokens import Steps, Tokens, as_array, beside
@@ -19,7 +19,6 @@ from bayestpp.scans.neural_steps import BUMPS, Net
 
 PIECE = 2048
 """About how many steps a sweep reads at a time."""
-_KEPT_STEPS = 100_000  # a gradient needs about 10 kB for each
 
 
 class Piece(NamedTuple):
@@ -30,6 +29,12 @@ class Piece(NamedTuple):
     index: np.ndarray
     real: np.ndarray
     state: Tensor
+
+    def scored(self, tokens: Tokens) -> tuple[np.ndarray, Tensor]:
+        """The informative intervals that follow these steps, and the summaries, (1, K, F)."""
+        intervals = np.where(self.real, tokens.informative[self.index], -1).ravel()
+        places, summary = np.flatnonzero(intervals >= 0), self.summary.flatten(0, 1)
+        return intervals[places], summary.index_select(0, beside(summary, places))[None]
 
 
 @dataclass(frozen=True)
@@ -116,13 +121,15 @@ class Network:
         A single run may go on from a `state`.
         """
         order, like = np.argsort(-count, kind="stable"), weights["types"]
+        numbers = 16 * self.encoder.hidden * len(tokens)
         while len(order):
             runs, order = np.split(order, [max(PIECE // count[order[0]], 1)])
             now = self.blank(like, len(runs)) if state is None else state
             for done in range(0, count[runs[0]], PIECE):
                 some = np.minimum(count[runs] - done, PIECE)
                 steps, index, real = tokens.read(first[runs] + done, some)
-                summary, now = sparing(len(tokens), self.run, weights, steps, now, some)
+                run = partial(self.run, steps=steps, count=some)
+                summary, now = sparing(numbers, run, weights, state=now)
                 yield Piece(runs, summary, index, real, now)
 
     def compiled(
@@ -142,10 +149,3 @@ class Network:
         flat, form, paces = as_array(torch.cat(parts)), self.encoder.form, self.encoder.paces
         net = Net(form, flat, places, paces, as_array(table), tuple(self.scaling))  # type: ignore[arg-type]
         return net, as_array(state.transpose(0, 1)), as_array(added)
-
-
-def sparing(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function`. On data of a large `size`, its gradient repeats the work to save memory."""
-    if size > _KEPT_STEPS and torch.is_grad_enabled():
-        return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
-    return function(*arguments)

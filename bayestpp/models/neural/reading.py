@@ -65,10 +65,11 @@ class Reading:
         parts = ((x.index[x.real], x.summary[beside(x.summary, x.real)]) for x in pieces)
         return _placed(len(self.tokens), parts)
 
+    @torch.no_grad()
     def _sweep(
         self, first: np.ndarray, count: np.ndarray, state: Tensor | None = None
     ) -> Iterator[Piece]:
-        return self.network.sweep(self.weights, self.tokens, first, count, state)
+        yield from self.network.sweep(self.weights, self.tokens, first, count, state)
 
 
 def _placed(count: int, parts: Iterator[tuple[np.ndarray, Tensor]]) -> Tensor:
