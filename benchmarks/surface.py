@@ -29,7 +29,7 @@ from pathlib import Path
 
 FITS = ("nuts", "svi", "map")
 FORECASTS = ("cdf", "by_type", "quantile", "mark_probs", "mean", "counts")
-COLUMNS = (*FITS, "pyro", *FORECASTS, "simulate", "evaluate", "idata", "cli")
+COLUMNS = (*FITS, "pyro", *FORECASTS, "simulate", "evaluate", "idata", "report", "cli")
 REPRESENTATIVE = (
     "neural",
     "hawkes_inhibitive",
@@ -140,7 +140,15 @@ class Cells:
     def idata(self):
         from dataclasses import replace
 
-        return replace(self.posterior, data=self.data).idata
+        return replace(self.posterior, data=self.data).idata["log_likelihood"]["events"].values
+
+    def report(self):
+        from dataclasses import replace
+
+        import bayestpp as tpp
+
+        with tempfile.TemporaryDirectory() as folder:
+            tpp.write_report(replace(self.posterior, data=self.data), f"{folder}/report.html")
 
     def cli(self):
         from bayestpp.cli import main

@@ -16,7 +16,6 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models.base import Model
 from bayestpp.models.etas_law import AftershockLaw, beta_of, gain_of
-from bayestpp.models.etas_structure import AftershockStructure
 from bayestpp.models.magnitudes import SLACK, MagnitudeRange, on_grid, productivity, read_bin
 from bayestpp.models.priors import HalfStudentT, around, number
 from bayestpp.models.sites import Site, Values
@@ -25,7 +24,7 @@ from bayestpp.process.numerics import times_wait
 from bayestpp.scans.bridge import fused
 from bayestpp.scans.etas import EtasScan
 from bayestpp.scans.power_cuts import excitation_at, power_integral
-from bayestpp.scans.power_law import excitation
+from bayestpp.scans.power_law import power_terms
 from bayestpp.scans.records import previous_larger
 
 _TYPICAL = {"alpha": 1.5, "p": 1.1, "b_value": 1.0, "productivity": 0.02}
@@ -33,7 +32,7 @@ _POSITIVE = constraints.positive
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ETAS(AftershockStructure, Model):
+class ETAS(Model):
     """Earthquakes that trigger aftershocks, which trigger their own (Ogata 1988).
 
     intensity(t) = `mu` + the sum over earlier events i of
@@ -267,10 +266,9 @@ class ETAS(AftershockStructure, Model):
     def causes(self, parameters: Parameters, windows: Windows) -> tuple[Tensor, Tensor]:
         """Each scored event's chance of being background, and its pooled intensity, (S, E)."""
         weight = self._weight(parameters, magnitudes_of(windows))
-        kernel = (gain_of(parameters), parameters["c"], parameters["p"])
-        gain, c, p = (x[:, None, None].expand(-1, windows.D, 1) for x in kernel)
-        mu = parameters["mu"][:, None]
-        rate = mu + excitation(gain, c, p, weight, windows, windows.whole)[0]
+        gain = gain_of(parameters)[:, None, None].expand(-1, windows.D, 1)
+        mu, c, p = parameters["mu"][:, None], parameters["c"], parameters["p"]
+        rate = mu + power_terms(gain, c, p, weight, windows, windows.whole)[0]
         return mu / rate, rate
 
     def rivals(self, windows: Windows, parameters: Parameters) -> Iterator[tuple[np.ndarray, ...]]:

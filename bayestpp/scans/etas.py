@@ -12,7 +12,7 @@ from bayestpp.scans.arithmetic import add_log, decay
 from bayestpp.scans.jit import jit, reordered
 from bayestpp.scans.power_law import CHUNK, Decays, decay_table
 from bayestpp.scans.power_nodes import node_heights
-from bayestpp.scans.rows import NONE, rows_of
+from bayestpp.scans.rows import NONE, Spans, rows_of
 
 
 class EtasScan:
@@ -23,10 +23,9 @@ class EtasScan:
 
     def __init__(self, windows: Windows, groups: Groups, sizes: np.ndarray) -> None:
         rows = rows_of(windows, groups)
-        self.risk_sets, self.decays = rows.risk_sets, Decays(windows, rows.gap)
+        self.risk_sets, self.decays = rows.spans.risk_sets, Decays(windows, rows.gap)
         size = np.append(sizes, 0.0)[rows.event]
-        spans = (rows.span_end, rows.span_length, rows.span_risk, rows.span_group, rows.span_fresh)
-        self.arrays = (rows.gap, rows.target != NONE, rows.source != NONE, size, *spans)
+        self.arrays = (rows.gap, rows.target != NONE, rows.source != NONE, size, rows.spans)
         self.range = (float(size.min(initial=0.0)), float(size.max(initial=0.0)))
 
     def __call__(
@@ -54,11 +53,7 @@ def _scan(
     scored: np.ndarray,
     adds: np.ndarray,
     size: np.ndarray,
-    span_end: np.ndarray,
-    span_length: np.ndarray,
-    span_risk: np.ndarray,
-    span_group: np.ndarray,
-    span_fresh: np.ndarray,
+    spans: Spans,
     rates: np.ndarray,
     table: np.ndarray,
     shape: np.ndarray,
@@ -77,21 +72,21 @@ def _scan(
     d_mu = d_alpha = 0.0
     row = low = high = base = 0
     kept = table
-    for j in range(len(span_end)):
-        weight, share = weights[span_group[j]], live[span_risk[j]]
+    for j in range(len(spans.end)):
+        weight, share = weights[spans.group[j]], live[spans.risk[j]]
         for k in range(M):
-            if span_fresh[j]:
+            if spans.fresh[j]:
                 state[k] = tilt[k] = 0.0
             spent[k], spent_tilt[k] = state[k], tilt[k]
         total, product = 0.0, 1.0
         jump = jump_tilt = added = added_tilt = inverse = 0.0
-        while row < span_end[j]:
+        while row < spans.end[j]:
             if row == high:
                 low, high = row, min(row + CHUNK, len(gap))
                 _jumps(adds[low:high], size[low:high], alpha, peak, jumps)
                 if high > len(table):
                     kept, base = decay_table(gap[low:high], rates), low
-            last = min(span_end[j], high)
+            last = min(spans.end[j], high)
             for n in range(np.uint64(row), np.uint64(last)):
                 i, excited, tilted = n - np.uint64(base), 0.0, 0.0
                 for k in range(M):
@@ -114,7 +109,7 @@ def _scan(
                 added += jump
                 added_tilt += jump_tilt
             row = last
-        area = mu * span_length[j]
+        area = mu * spans.length[j]
         for k in range(M):
             d_height[k] += inverse * state[k]
             state[k] += jump
@@ -124,9 +119,9 @@ def _scan(
             d_height[k] -= weight * share * each
             each = (spent_tilt[k] + added_tilt - tilt[k]) * inverse_rates[k]
             d_alpha -= weight * share * height[k] * each
-        values[span_group[j]] += total + np.log(product) - share * area
-        d_mu -= weight * share * span_length[j]
-        d_live[span_risk[j]] -= weight * area
+        values[spans.group[j]] += total + np.log(product) - share * area
+        d_mu -= weight * share * spans.length[j]
+        d_live[spans.risk[j]] -= weight * area
     d_gain = d_c = d_p = 0.0
     for k in range(M):
         d_gain += unit * d_height[k] * shape[0, 0, k]

@@ -22,18 +22,17 @@ from bayestpp.scans.jit import inline, jit
 from bayestpp.scans.rows import NONE, Rows
 
 _CHUNK = 1024  # rows whose decays are computed together, and stay in the first-level cache
-_MOST_LANES = 32
+MOST_LANES = 32
 
 
 def exponential_scan(rows: Rows, *, shared: bool) -> ArrayFunction:
     """`scan(weights, mu, alpha, beta)`, with `beta` a scalar if `shared` and otherwise (D, D)."""
-    spans = (rows.span_end, rows.span_length, rows.span_risk, rows.span_group, rows.span_fresh)
-    arrays = (rows.gap, rows.target, rows.source, *spans, rows.risk_sets)
+    D = rows.spans.risk_sets.shape[1]
     if not shared:
-        return partial(_pair_decays, *arrays)
-    if rows.risk_sets.shape[1] > _MOST_LANES:
-        return partial(wide_shared_decay, *arrays)
-    return partial(_shared_decay, lanes.width_for(rows.risk_sets.shape[1]), *arrays)
+        return partial(_pair_decays, rows)
+    if D > MOST_LANES:
+        return partial(wide_shared_decay, rows)
+    return partial(shared_decay, lanes.width_for(D), rows, None, None)
 
 
 @inline
@@ -45,22 +44,22 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @jit
-def _shared_decay(
+def shared_decay(
     width: tuple[int, ...],
-    gap: np.ndarray,
-    target: np.ndarray,
-    source: np.ndarray,
-    span_end: np.ndarray,
-    span_length: np.ndarray,
-    span_risk: np.ndarray,
-    span_group: np.ndarray,
-    span_fresh: np.ndarray,
-    risk_sets: np.ndarray,
+    rows: Rows,
+    sums: np.ndarray | None,
+    pulls: np.ndarray | None,
     weights: np.ndarray,
     mu: np.ndarray,
     alpha: np.ndarray,
     shared_beta: np.ndarray,
 ) -> tuple[np.ndarray | float, ...]:
+    """For one decay, with each source's state in a lane of a vector register.
+
+    It also serves as one term of a larger intensity, and then takes no logarithms: it adds the
+    scored events' intensities to `sums`, or weighs them in the gradient by `pulls`.
+    """
+    (gap, target, source, _, spans), risk_sets = rows, rows.spans.risk_sets
     D, M, W, beta = len(mu), len(risk_sets), lanes.count(width), shared_beta[()]
     children, jump = np.zeros((D, W)), np.zeros((D + 1, W))  # jump[NONE + 1] stays 0
     background, offspring = np.zeros(M), np.zeros((M, W))  # summed over the types at risk
@@ -75,18 +74,18 @@ def _shared_decay(
     values, d_mu, d_gain = np.zeros(len(weights)), np.zeros(D), np.zeros((D, W))
     state = age = d_beta = only_gain = lanes.zeros(width)
     only_mu = 0.0
-    row = chunk_start = chunk_end = 0
-    for j in range(len(span_end)):
-        if span_fresh[j]:
+    row = slot = chunk_start = chunk_end = 0
+    for j in range(len(spans.end)):
+        if spans.fresh[j]:
             state = age = lanes.zeros(width)
-        m, weight = span_risk[j], weights[span_group[j]]
+        m, weight = spans.risk[j], weights[spans.group[j]]
         spent, age_before, total, product = state, age, 0.0, 1.0
-        while row < span_end[j]:
+        while row < spans.end[j]:
             if row == chunk_end:
                 chunk_start, chunk_end = row, min(row + _CHUNK, len(gap))
                 for i in range(np.uint64(chunk_end - chunk_start)):
                     decays[i] = decay(beta * gap[np.uint64(chunk_start) + i])
-            last = min(span_end[j], chunk_end)
+            last = min(spans.end[j], chunk_end)
             for n in range(np.uint64(row), np.uint64(last)):  # unsigned: no wrap-around checks
                 kept = decays[n - np.uint64(chunk_start)]
                 state *= kept
@@ -95,8 +94,15 @@ def _shared_decay(
                     d = np.uint32(0 if W == 1 else target[n])  # type: ignore[assignment]
                     gains = lanes.load(width, children, d)
                     intensity = mu[d] + beta * lanes.total(gains * state)
-                    total, product = add_log(total, product, intensity)
-                    inverse = weight / intensity
+                    if sums is not None:
+                        sums[slot] += intensity
+                        inverse = 0.0
+                    elif pulls is not None:
+                        inverse = pulls[slot]
+                    else:
+                        total, product = add_log(total, product, intensity)
+                        inverse = weight / intensity
+                    slot += 1
                     d_beta -= (inverse * beta) * (gains * age)
                     if W == 1:  # one type's sums stay in registers
                         only_mu += inverse
@@ -109,9 +115,9 @@ def _shared_decay(
                 spent += added
             row = last
         litter = lanes.load(width, offspring, m)
-        integral = background[m] * span_length[j] + lanes.total(litter * (spent - state))
-        values[span_group[j]] += total + np.log(product) - integral
-        exposure[m] += weight * span_length[j]
+        integral = background[m] * spans.length[j] + lanes.total(litter * (spent - state))
+        values[spans.group[j]] += total + np.log(product) - integral
+        exposure[m] += weight * spans.length[j]
         lanes.accumulate(all_spent, m, weight * (spent - state))
         d_beta -= weight * litter * (age - age_before)
     d_mu[0] += only_mu
@@ -130,21 +136,14 @@ def _shared_decay(
 
 @jit
 def _pair_decays(
-    gap: np.ndarray,
-    target: np.ndarray,
-    source: np.ndarray,
-    span_end: np.ndarray,
-    span_length: np.ndarray,
-    span_risk: np.ndarray,
-    span_group: np.ndarray,
-    span_fresh: np.ndarray,
-    risk_sets: np.ndarray,
+    rows: Rows,
     weights: np.ndarray,
     mu: np.ndarray,
     alpha: np.ndarray,
     beta: np.ndarray,
 ) -> tuple[np.ndarray | float, ...]:
     """O(D) per event: column s of R is kept as it was `since[s]` ago, at the last event of s."""
+    (gap, target, source, _, spans), risk_sets = rows, rows.spans.risk_sets
     D = len(mu)
     values, d_mu = np.zeros(len(weights)), np.zeros(D)
     d_alpha, d_beta = np.zeros((D, D)), np.zeros((D, D))
@@ -153,12 +152,12 @@ def _pair_decays(
     now, aged, kept = np.empty(D), np.empty(D), np.empty(D)
     beta_by_source = beta.T.copy()  # state and age are [source, target] too
     row = 0
-    for j in range(len(span_end)):
-        at_risk, weight = risk_sets[span_risk[j]], weights[span_group[j]]
-        if span_fresh[j]:
+    for j in range(len(spans.end)):
+        at_risk, weight = risk_sets[spans.risk[j]], weights[spans.group[j]]
+        if spans.fresh[j]:
             state[:], age[:], state_before[:], age_before[:] = 0.0, 0.0, 0.0, 0.0
         total, product = 0.0, 1.0
-        for n in range(row, span_end[j]):
+        for n in range(row, spans.end[j]):
             for s in range(D):
                 since[s] += gap[n]
             d = target[n]
@@ -179,10 +178,10 @@ def _pair_decays(
             if source[n] != NONE:
                 _advance(state, age, beta_by_source, since, source[n], 1.0)
                 added[source[n]] += 1.0
-        row = span_end[j]
+        row = spans.end[j]
         for s in range(D):
             _advance(state, age, beta_by_source, since, s, 0.0)
-            d_mu[s] -= weight * at_risk[s] * span_length[j]
+            d_mu[s] -= weight * at_risk[s] * spans.length[j]
             for d in range(D):
                 spent = at_risk[d] * (state_before[s, d] + added[s] - state[s, d])
                 total -= alpha[d, s] * spent
@@ -190,7 +189,7 @@ def _pair_decays(
                 d_beta[d, s] -= weight * at_risk[d] * alpha[d, s] * (age[s, d] - age_before[s, d])
                 state_before[s, d], age_before[s, d] = state[s, d], age[s, d]
             added[s] = 0.0
-        values[span_group[j]] += total + np.log(product) - _dot(at_risk, mu) * span_length[j]
+        values[spans.group[j]] += total + np.log(product) - _dot(at_risk, mu) * spans.length[j]
     return values, d_mu, d_alpha, d_beta
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestpp.scans.arithmetic import add_log, decay
 from bayestpp.scans.jit import inline, reordered
-from bayestpp.scans.rows import NONE
+from bayestpp.scans.rows import NONE, Rows
 
 _LONGEST = 100.0  # an epoch, in decay times
 
@@ -26,20 +26,13 @@ def _new_epoch(grown: np.ndarray, timed: np.ndarray, clock: float, beta: float) 
 
 @reordered
 def wide_shared_decay(
-    gap: np.ndarray,
-    target: np.ndarray,
-    source: np.ndarray,
-    span_end: np.ndarray,
-    span_length: np.ndarray,
-    span_risk: np.ndarray,
-    span_group: np.ndarray,
-    span_fresh: np.ndarray,
-    risk_sets: np.ndarray,
+    rows: Rows,
     weights: np.ndarray,
     mu: np.ndarray,
     alpha: np.ndarray,
     shared_beta: np.ndarray,
 ) -> tuple[np.ndarray | float, ...]:
+    (gap, target, source, _, spans), risk_sets = rows, rows.spans.risk_sets
     D, M, beta = len(mu), len(risk_sets), shared_beta[()]
     children, background, offspring = alpha.copy(), np.zeros(M), np.zeros((M, D))
     for m in range(M):
@@ -50,14 +43,14 @@ def wide_shared_decay(
     values, d_mu, d_gain, d_beta = np.zeros(len(weights)), np.zeros(D), np.zeros((D, D)), 0.0
     exposure, all_spent = np.zeros(M), np.zeros((M, D))
     grown, timed, spent, slope_before = np.zeros(D), np.zeros(D), np.zeros(D), np.zeros(D)
-    for j in range(len(span_end)):
-        if span_fresh[j]:
+    for j in range(len(spans.end)):
+        if spans.fresh[j]:
             grown[:], timed[:] = 0.0, 0.0
         for s in range(D):
             spent[s], slope_before[s] = grown[s], timed[s]
-        m, weight = span_risk[j], weights[span_group[j]]
+        m, weight = spans.risk[j], weights[spans.group[j]]
         total, product, clock = 0.0, 1.0, 0.0
-        for n in range(span_end[j - 1] if j else 0, span_end[j]):
+        for n in range(spans.end[j - 1] if j else 0, spans.end[j]):
             clock += gap[n]
             if beta * clock > _LONGEST:
                 _new_epoch(grown, timed, clock, beta)
@@ -84,8 +77,8 @@ def wide_shared_decay(
             total -= offspring[m, s] * (spent[s] - grown[s])
             all_spent[m, s] += weight * (spent[s] - grown[s])
             d_beta += weight * offspring[m, s] * (timed[s] - slope_before[s])
-        values[span_group[j]] += total + np.log(product) - background[m] * span_length[j]
-        exposure[m] += weight * span_length[j]
+        values[spans.group[j]] += total + np.log(product) - background[m] * spans.length[j]
+        exposure[m] += weight * spans.length[j]
     d_alpha = beta * d_gain
     for m in range(M):
         for d in range(D):

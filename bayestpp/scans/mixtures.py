@@ -9,8 +9,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
+from bayestpp.scans import lanes
 from bayestpp.scans.arithmetic import decay
 from bayestpp.scans.bridge import differentiable
+from bayestpp.scans.exponential import MOST_LANES, shared_decay
 from bayestpp.scans.jit import inline, jit
 from bayestpp.scans.rows import NONE, Rows
 
@@ -18,11 +20,14 @@ from bayestpp.scans.rows import NONE, Rows
 def mixture_terms(rows: Rows, groups: int, mass: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
     """The excitation at the scored events, (S, E), and its integral by group, (S, groups).
 
-    `mass` is (S, D, D, M), and `rate` is (S, D or 1, D, M), indexed [target, source].
+    `mass` is (S, D, D, M), and `rate` is (S, D or 1, D or 1, M), indexed [target, source].
     """
     E = int(np.count_nonzero(rows.target != NONE))
-    spans = (rows.span_end, rows.span_risk, rows.span_group, rows.span_fresh, rows.risk_sets)
-    scan = partial(_scan, rows.gap, rows.target, rows.source, *spans, E, mass.shape[-1])
+    D, M = mass.shape[2:]
+    if rate.shape[1:3] == (1, 1) and D <= MOST_LANES:
+        scan = partial(_by_component, rows, E, M)
+    else:
+        scan, rate = partial(_scan, rows, E, M), rate.expand(-1, -1, D, -1)
 
     def forward(mass: np.ndarray, rate: np.ndarray) -> list[np.ndarray]:
         values = np.zeros((len(mass), E + groups))
@@ -37,19 +42,31 @@ def mixture_terms(rows: Rows, groups: int, mass: Tensor, rate: Tensor) -> tuple[
         return [d_mass, d_rate]
 
     values = differentiable(forward, backward, mass.flatten(2), rate.flatten(2))
-    return values[:, :E], values[:, E:]
+    return values.split([E, groups], 1)
+
+
+def _by_component(
+    rows: Rows,
+    E: int,
+    M: int,
+    mass: np.ndarray,
+    rate: np.ndarray,
+    terms: np.ndarray,
+    gradients: tuple[np.ndarray, np.ndarray] | None,
+) -> None:
+    """`_scan` for rates that all pairs share, each of which the exponential scan serves."""
+    scan, mu = partial(shared_decay, lanes.width_for(len(mass)), rows), np.zeros(len(mass))
+    for m in range(M):
+        kernel = (-terms[E:], mu, mass[:, m::M].copy(), rate[0, m, ...])
+        if gradients is None:
+            terms[E:] -= scan(terms, None, *kernel)[0]
+        else:
+            gradients[0][:, m::M], gradients[1][0, m] = scan(None, terms, *kernel)[2:]
 
 
 @jit
 def _scan(
-    gap: np.ndarray,
-    target: np.ndarray,
-    source: np.ndarray,
-    span_end: np.ndarray,
-    span_risk: np.ndarray,
-    span_group: np.ndarray,
-    span_fresh: np.ndarray,
-    risk_sets: np.ndarray,
+    rows: Rows,
     E: int,
     M: int,
     mass: np.ndarray,
@@ -58,14 +75,15 @@ def _scan(
     gradients: tuple[np.ndarray, np.ndarray] | None,
 ) -> None:
     """Fill `terms`; or, given `gradients`, add to them those of the sum weighted by `terms`."""
+    (gap, target, source, _, spans), risk_sets = rows, rows.spans.risk_sets
     D, (T, J) = len(mass), rate.shape
     state, age, since, added = np.zeros((T, J)), np.zeros((T, J)), np.zeros(J), np.zeros(J)
     state_before, age_before = np.zeros((T, J)), np.zeros((T, J))
     row = event = 0
-    for span in range(len(span_end)):
-        if span_fresh[span]:
+    for span in range(len(spans.end)):
+        if spans.fresh[span]:
             state[:], age[:], state_before[:], age_before[:] = 0.0, 0.0, 0.0, 0.0
-        for n in range(row, span_end[span]):
+        for n in range(row, spans.end[span]):
             for j in range(J):
                 since[j] += gap[n]
             if target[n] != NONE:
@@ -91,10 +109,10 @@ def _scan(
                 _advance(state, age, rate, since, first, first + np.uint64(M), 1.0)
                 for j in range(first, first + np.uint64(M)):
                     added[j] += 1.0
-        row, slot = span_end[span], E + span_group[span]
+        row, slot = spans.end[span], E + spans.group[span]
         _advance(state, age, rate, since, np.uint64(0), np.uint64(J), 0.0)
         for k in range(D):
-            if risk_sets[span_risk[span], k] == 0:
+            if risk_sets[spans.risk[span], k] == 0:
                 continue
             r = k if T > 1 else 0
             for j in range(J):

@@ -10,28 +10,35 @@ from bayestpp.scans.jit import jit
 NONE = -1
 
 
+class Spans(NamedTuple):
+    """J runs of rows, each with one set of types at risk and one group.
+
+    Span j holds the rows before `end[j]` and lasts `length[j]`, with the types in
+    `risk_sets[risk[j]]` at risk. Its terms belong to `group[j]`. The history is emptied before a
+    span that is `fresh`. Spans of mere history have nothing at risk.
+    """
+
+    end: np.ndarray
+    length: np.ndarray
+    risk: np.ndarray
+    group: np.ndarray
+    fresh: np.ndarray
+    risk_sets: np.ndarray
+
+
 class Rows(NamedTuple):
-    """A program for a scan: R rows, in J spans.
+    """A program for a scan.
 
     A row moves the clock on by `gap`, scores an event of type `target`, then adds one of type
     `source` to the history; either may be `NONE`. A tied group is first scored whole and then
     added whole. `event` is the row's packed event index.
-
-    Span j holds the rows before `span_end[j]` and lasts `span_length[j]`, with the types in
-    `risk_sets[span_risk[j]]` at risk. Its terms belong to group `span_group[j]`. The history is
-    emptied before a span that is `span_fresh`. Spans of mere history have nothing at risk.
     """
 
     gap: np.ndarray
     target: np.ndarray
     source: np.ndarray
     event: np.ndarray
-    span_end: np.ndarray
-    span_length: np.ndarray
-    span_risk: np.ndarray
-    span_group: np.ndarray
-    span_fresh: np.ndarray
-    risk_sets: np.ndarray
+    spans: Spans
 
 
 def rows_of(windows: Windows, groups: Groups) -> Rows:
@@ -39,13 +46,18 @@ def rows_of(windows: Windows, groups: Groups) -> Rows:
     return windows.cached(("rows", groups), lambda: _build(windows, groups))
 
 
+def runs_of(windows: Windows, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last interval of each run that has one sequence, group and risk set."""
+    risk, offsets = windows.risk_sets[1], windows.intervals.offsets
+    opens = np.append(True, (risk[1:] != risk[:-1]) | (groups.index[1:] != groups.index[:-1]))
+    opens[offsets[:-1]] = True
+    first = np.flatnonzero(opens)
+    return first, np.append(first[1:], offsets[-1]) - 1
+
+
 def _build(windows: Windows, groups: Groups) -> Rows:
     intervals, (sets, risk) = windows.intervals, windows.risk_sets
-    opens = np.zeros(len(intervals), dtype=bool)
-    opens[1:] = (risk[1:] != risk[:-1]) | (groups.index[1:] != groups.index[:-1])
-    opens[intervals.offsets[:-1]] = True
-    first = np.flatnonzero(opens)
-    last = np.append(first[1:], len(intervals)) - 1
+    first, last = runs_of(windows, groups)
 
     # A sequence with events before its window gets one more span, in front, for them.
     warm = np.flatnonzero(windows.first > windows.offsets[:-1])
@@ -57,18 +69,15 @@ def _build(windows: Windows, groups: Groups) -> Rows:
     gap, target, source, event, span_end = _lay_out(
         windows.times, windows.types, windows.scored, begin, end, stop
     )
-    return Rows(
-        gap,
-        target,
-        source,
-        event,
+    spans = Spans(
         span_end,
-        span_length=end - begin,
-        span_risk=np.insert(risk[first], ahead, len(sets)),
-        span_group=np.insert(groups.index[first], ahead, groups.index[first[ahead]]),
-        span_fresh=np.diff(sequence, prepend=-1) > 0,
+        length=end - begin,
+        risk=np.insert(risk[first], ahead, len(sets)),
+        group=np.insert(groups.index[first], ahead, groups.index[first[ahead]]),
+        fresh=np.diff(sequence, prepend=-1) > 0,
         risk_sets=np.vstack([sets, np.zeros(windows.D)]),
     )
+    return Rows(gap, target, source, event, spans)
 
 
 @jit

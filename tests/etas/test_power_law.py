@@ -51,9 +51,10 @@ def assert_same_with_gradients(fast, slow, inputs):
 def test_excitation_matches_the_double_sum(J, table, monkeypatch):
     monkeypatch.setattr(power_law, "TABLE_VALUES", table)
     windows, rng = scene()
-    gain, c, p = leaf(rng, 0, 1, 2, 3, J), leaf(rng, 0.01, 1, 2, 3, J), leaf(rng, 0.5, 3, 2, 3, J)
-    weight = leaf(rng, 0.5, 2, 2, len(windows.times))
-    fast = torch.cat(power_law.excitation(gain, c, p, weight, windows, windows.by_sequence), 1)
+    gain, c, p = leaf(rng, 0, 1, 2, 3, J), leaf(rng, 0.01, 1, 2), leaf(rng, 0.5, 3, 2)
+    weight, inputs = leaf(rng, 0.5, 2, 2, len(windows.times)).detach(), (gain, c, p)
+    fast = torch.cat(power_law.power_terms(gain, c, p, weight, windows, windows.by_sequence), 1)
+    c, p = (x[:, None, None].expand_as(gain) for x in (c, p))
 
     t, owner = torch.tensor(windows.times), windows.data.sequence_index
     source = windows.types * (J > 1)
@@ -67,7 +68,7 @@ def test_excitation_matches_the_double_sum(J, table, monkeypatch):
         g, cj, q = gain[:, :2, source[j]], c[:, :2, source[j]], 1 - p[:, :2, source[j]]
         ends = [(1 + (x - t[j]).clamp(min=0) / cj) ** q for x in (windows.start[b], 20.0)]
         slow.append((weight[:, None, j] * g * cj / q * (ends[1] - ends[0])).sum((1, 2)))
-    assert_same_with_gradients(fast, torch.stack(slow, 1), (gain, c, p, weight))
+    assert_same_with_gradients(fast, torch.stack(slow, 1), inputs)
 
 
 @pytest.mark.parametrize("method", ["value", "integral"])

@@ -18,6 +18,7 @@ from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.process.draws import Parameters, blocks
 from bayestpp.process.paths import check_room
 from bayestpp.scans.features import SLACK
+from bayestpp.scans.rows import runs_of
 from bayestpp.scans.thinning import DecayingTerms, PolynomialTerms
 
 if TYPE_CHECKING:
@@ -297,7 +298,7 @@ class Panels:
     nodes: np.ndarray
 
 
-class Spans(NamedTuple):
+class Runs(NamedTuple):
     """Runs of intervals with one `group` and one `risk` set, up to `end` and the event `stop`."""
 
     cuts: Cuts
@@ -307,14 +308,11 @@ class Spans(NamedTuple):
     group: np.ndarray
 
 
-def spans_of(windows: Windows, groups: Groups) -> Spans:
+def spans_of(windows: Windows, groups: Groups) -> Runs:
     intervals, risk = windows.intervals, windows.risk_sets[1]
-    opens = np.append(True, (np.diff(risk) != 0) | (np.diff(groups.index) != 0))
-    opens[intervals.offsets[:-1]] = True
-    first = np.flatnonzero(opens)
-    last = np.append(first[1:], len(intervals)) - 1
+    first, last = runs_of(windows, groups)
     ends = (intervals.end[last], intervals.cuts.upto[last])
-    return Spans(intervals.cuts[first], *ends, risk[first], groups.index[first])
+    return Runs(intervals.cuts[first], *ends, risk[first], groups.index[first])
 
 
 def scored_cuts(windows: Windows) -> Cuts:

@@ -49,8 +49,7 @@ class Decays(Excitation):
         return self.masses().sum(-1)
 
     def terms(self, windows: Windows, groups: Groups) -> tuple[Tensor, Tensor]:
-        rate = self.rate.expand(-1, -1, self.D, -1)
-        return mixture_terms(rows_of(windows, groups), groups.count, self.mass, rate)
+        return mixture_terms(rows_of(windows, groups), groups.count, self.mass, self.rate)
 
     def pending(self, windows: Windows, cuts: Cuts) -> tuple[Tensor, Tensor]:
         """The children still expected of each history, (S, K, D, J), and their decay rates."""
@@ -151,7 +150,8 @@ class Power(Excitation):
         return self.parameters["alpha"]
 
     def terms(self, windows: Windows, groups: Groups) -> tuple[Tensor, Tensor]:
-        return power_law.excitation(self.gain, self.c, self.p, None, windows, groups)
+        c, p = self.c[:, 0, 0], self.p[:, 0, 0]
+        return power_law.power_terms(self.gain, c, p, None, windows, groups)
 
     def drive(self, windows: Windows, panels: Panels) -> Drive:
         return self._as_decays(windows).drive(windows, panels)

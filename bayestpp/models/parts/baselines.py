@@ -14,7 +14,7 @@ from torch import Tensor
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models.base import Model
-from bayestpp.models.parts.baseline import Baseline, Evaluator, column, picked
+from bayestpp.models.parts.baseline import Baseline, Evaluator, Evaluator, column, picked
 from bayestpp.models.priors import around, number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
@@ -44,6 +44,15 @@ class Constant(Baseline):
 
     def invert(self, p: Parameters, draw: Any, kind: Any, t: Any, level: Any) -> np.ndarray:
         return level / picked(p["mu"], draw, kind)
+
+    def at_events(self, t: np.ndarray, kind: np.ndarray, D: int, log: bool) -> Evaluator:
+        index = torch.tensor(kind)
+
+        def evaluate(p: Parameters) -> Tensor:
+            rates = p["mu"][:, 0, 0].index_select(1, index)
+            return rates.log() if log else rates
+
+        return evaluate
 
     def condense(self, t: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, ...]:
         return _cell_means(t, cell)
