@@ -14,7 +14,7 @@ from torch import Tensor
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.models.base import Model
-from bayestpp.models.parts.baseline import Baseline, Evaluator, Evaluator, column, picked
+from bayestpp.models.parts.baseline import Baseline, Evaluator, column, picked
 from bayestpp.models.priors import around, number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
