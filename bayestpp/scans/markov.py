@@ -106,6 +106,7 @@ def _scaled(
 ) -> np.ndarray:
     """Returns the first span of each sequence that needs more range than a float has."""
     (begin, end, fresh), (initial, moves, log_moves, log_emit) = spans, weights
+    values, filtered, smoothed, d_initial, d_moves, d_log_emit = out
     emit, shift = _exponentiate(log_emit, len(width))
     firsts, longest = np.flatnonzero(fresh), 0
     for first in firsts:
@@ -118,9 +119,9 @@ def _scaled(
         for j in range(first, last + 1):
             total, product = 0.0, 1.0
             for r in range(np.uint64(begin[j]), np.uint64(end[j])):
+                m = move[r]
                 lanes.store(alpha, n, state)
-                state = lanes.left_product(width, state, moves, move[r])
-                scale = log_moves[np.uint64(move[r])]
+                state, scale = lanes.left_product(width, state, moves, m), log_moves[np.uint64(m)]
                 if pattern is not None:
                     state *= lanes.load(width, emit, pattern[r])
                     scale += shift[np.uint64(pattern[r])]
@@ -135,27 +136,27 @@ def _scaled(
             mass = lanes.total(state)
             state *= 1.0 / mass
             inverse[n] /= mass
-            lanes.store(out.filtered, j, state)
-            out.values[j] = total + np.log(product * mass)
+            lanes.store(filtered, j, state)
+            values[j] = total + np.log(product * mass)
         left[b] = lost
         if lost or not len(seeds):
             continue
         beta = lanes.zeros(width)
         for j in range(last, first - 1, -1):
             beta += lanes.load(width, seeds, j)
-            lanes.store(out.smoothed, j, beta * lanes.load(width, out.filtered, j))
+            lanes.store(smoothed, j, beta * lanes.load(width, filtered, j))
             for k in range(end[j] - 1, begin[j] - 1, -1):
                 r = np.uint64(k)  # type: ignore[assignment]
                 if pattern is not None:
-                    lanes.accumulate(out.d_log_emit, pattern[r], beta * state)
+                    lanes.accumulate(d_log_emit, pattern[r], beta * state)
                     beta *= lanes.load(width, emit, pattern[r])
                 if inverse[np.uint64(n)] != 1.0:
                     beta = lanes.clip(beta * inverse[n], -_HUGE, _HUGE)
-                n -= 1
+                m, n = move[r], n - 1
                 state = lanes.load(width, alpha, n)
-                lanes.add_outer(width, out.d_moves, move[r], state, beta)
-                beta = lanes.right_product(width, moves, move[r], beta)
-        lanes.accumulate(out.d_initial, 0, beta * inverse[0])
+                lanes.add_outer(width, d_moves, m, state, beta)
+                beta = lanes.right_product(width, moves, m, beta)
+        lanes.accumulate(d_initial, 0, beta * inverse[0])
     return firsts[left]
 
 

@@ -1,7 +1,7 @@
 """Data laid out for the forward-backward scan, and that scan as differentiable operations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -205,14 +205,16 @@ class Likelihood:
     spans: Spans
     group: np.ndarray
     count: int
-    _merged: dict[int, Merged | None] = field(default_factory=dict, init=False)
+    merged: Merged | None
 
     @classmethod
-    def of(cls, chain: Chain, group: np.ndarray, count: int) -> "Likelihood":
-        """From the group of each row, (R,)."""
+    def of(cls, chain: Chain, group: np.ndarray, count: int, S: int) -> "Likelihood":
+        """From the group of each row, (R,), for S states."""
         closes = (np.diff(group, append=-2) != 0) | (np.diff(chain.sequence, append=-1) != 0)
         last = np.flatnonzero(closes)
-        return cls(chain, chain.spans(chain.sequence[last], last + 1), group[last], count)
+        spans = chain.spans(chain.sequence[last], last + 1)
+        merged = merge(chain.move, chain.patterns.of_row, spans, S)
+        return cls(chain, spans, group[last], count, merged)
 
     def by_sequence(self) -> "Likelihood":
         """The same, with each sequence as a group."""
@@ -241,10 +243,7 @@ class Likelihood:
     def _sweep(
         self, seeds: np.ndarray | None, initial: np.ndarray, dynamics: np.ndarray, table: np.ndarray
     ) -> tuple[np.ndarray, Sweep]:
-        chain, S = self.chain, len(initial)
-        if S not in self._merged:
-            self._merged[S] = merge(chain.move, chain.patterns.of_row, self.spans, S)
-        out = chain.sweep(self.spans, seeds, initial, dynamics, table, self._merged[S])
+        out = self.chain.sweep(self.spans, seeds, initial, dynamics, table, self.merged)
         return np.bincount(self.group + 1, out.values, self.count + 1)[1:].astype(float), out
 
 

@@ -1,9 +1,9 @@
 """exp(A w) for a few rate matrices A and many waits w, with its gradient.
 
-With q the fastest exit rate, B = I + A / q has no negative entry, and exp(A w) is
-exp(-q w) exp(B q w). Time goes in steps of 1 / (4 q). The whole steps of a wait are looked up in a
-table of powers, and the fraction that is left takes a Taylor series. Nothing is subtracted, so
-small entries keep their precision, and repeated or complex eigenvalues need no care.
+Two states have a closed form. For more, with q the fastest exit rate, B = I + A / q has no negative
+entry, and exp(A w) is exp(-q w) exp(B q w). Time goes in steps of 1 / (4 q): a wait's whole steps
+are looked up in a table of powers, and the fraction that is left takes a Taylor series. Neither
+way subtracts, so small entries keep their precision, and repeated eigenvalues need no care.
 
 The diagonal of A holds an event rate only to within the rounding of q, so the log scale is in doubt
 by a few roundings of q w. It is lowered by that much: nothing for any chain that data can resolve,
@@ -11,8 +11,6 @@ and a very low likelihood for one that switches 1e15 times between events, where
 otherwise climb the error.
 """
 
-from collections.abc import Callable
-from functools import partial
 from math import factorial, prod
 from typing import Any, NamedTuple
 
@@ -28,9 +26,10 @@ from bayestpp.scans.jit import inline, jit
 _STEP = 0.25  # times 1 / q
 _DENSE = 512  # the most steps up to which every power is kept; past them, repeated squares
 _ROOM = _DENSE + 2048  # with the series, the squares that reach 1e300, and one wait's products
-_DOUBT = 4e-15  # bounds the rounding error of a log scale, per unit of q w
+_DOUBT = 2e-15  # bounds the rounding error of a log scale, per unit of q w
 _CHUNK = 512  # waits at a time, so that what is found for them stays in the cache
-_PHI = tuple((-1) ** k / factorial(k + 3) for k in range(10))
+_FOUR = lanes.exactly(4)
+_PHI = tuple((-1) ** k / factorial(k + 3) for k in range(10))  # see `_convolutions`
 
 SAFE_DECAY = 200.0
 """Up to this exit rate times wait, no state's chance of staying is lost to underflow."""
@@ -45,7 +44,10 @@ def exponentials(
     """
     n = rates.shape[-1]
     matrices, scales = np.empty((len(waits), n, n)), np.empty(len(waits))
-    _kernel(n)(rates, which, waits, matrices, scales, None)
+    if n == 2:
+        _two_states(rates, which, waits, matrices, scales)
+    else:
+        _many_states(lanes.exactly(n), rates, which, waits, matrices, scales, None)
     return matrices, scales
 
 
@@ -53,14 +55,12 @@ def pull_back(
     rates: np.ndarray, which: np.ndarray, waits: np.ndarray, upstream: np.ndarray
 ) -> np.ndarray:
     """The gradient in `rates`, from that in the matrices with their scales held fixed."""
-    d_rates = np.zeros(rates.shape)
-    _kernel(rates.shape[-1])(rates, which, waits, upstream, None, d_rates)
+    n, d_rates = rates.shape[-1], np.zeros(rates.shape)
+    if n == 2:
+        _two_states_back(rates, which, waits, upstream, d_rates)
+    else:
+        _many_states(lanes.exactly(n), rates, which, waits, upstream, None, d_rates)
     return d_rates
-
-
-def _kernel(n: int) -> Callable[..., None]:
-    """It fills `matrices` and `scales`, or takes `matrices` as a gradient and fills `d_rates`."""
-    return _two_states if n == 2 else partial(_many_states, lanes.exactly(n))
 
 
 def propagate(
@@ -78,7 +78,8 @@ def propagate(
     shape = (*np.broadcast_shapes(*batches, wait.shape[:-1]), wait.shape[-1])
     spread = [torch.arange(prod(x)).reshape(*x, 1).expand(shape) for x in batches]
     spread.append(wait.expand(shape))
-    *indices, wait = (x.reshape(-1) if where is None else x[where] for x in spread)
+    chosen = () if where is None else where.nonzero(as_tuple=True)
+    *indices, wait = (x[chosen].reshape(-1) for x in spread)
     origin, which = (x.contiguous().numpy() for x in indices)
 
     def forward(vectors: np.ndarray, rates: np.ndarray, waits: np.ndarray) -> list[np.ndarray]:
@@ -130,9 +131,7 @@ def _move(
     packed, row = np.empty((len(origin), n + 1)), np.empty(n)
     for w in range(len(origin)):
         vector = lanes.load(width, vectors, origin[w])
-        moved = lanes.left_product(width, vector, matrices, w)
-        if not lanes.total(moved) > 1e-280:  # what has underflowed stays as it was
-            moved += 1e-300 * vector
+        moved = lanes.left_product(width, vector, matrices, w) + 1e-300 * vector  # never all 0
         mass = lanes.total(moved)
         lanes.store(row, 0, moved * (1.0 / mass))
         for s in range(n):
@@ -163,58 +162,60 @@ def _convolutions(gap: float, w: float) -> tuple[float, float, float, float]:
     return e, g, eg, gg
 
 
+@inline
+def _split(rates: np.ndarray, N: np.ndarray) -> tuple[float, float]:
+    """A 2 x 2 matrix's top eigenvalue and the gap to the other. Sets N to it less that other."""
+    a, d, link = rates[0, 0], rates[1, 1], np.sqrt(rates[0, 1]) * np.sqrt(rates[1, 0])
+    large = np.hypot((a - d) / 2, link) + abs(a - d) / 2
+    small = link * (link / large) if link else 0.0
+    N[0, 0], N[1, 1] = (large, small) if a > d else (small, large)
+    N[0, 1], N[1, 0] = rates[0, 1], rates[1, 0]
+    return max(a, d) + small + _DOUBT * min(a, d), large + small
+
+
 @jit
 def _two_states(
-    rates: np.ndarray,
-    which: np.ndarray,
-    waits: np.ndarray,
-    matrices: np.ndarray,
-    scales: np.ndarray | None,
-    d_rates: np.ndarray | None,
+    rates: np.ndarray, which: np.ndarray, waits: np.ndarray, out: np.ndarray, scales: np.ndarray
 ) -> None:
-    """exp(A w) = exp(top w) (e I + g N), where A has the eigenvalues top and top - gap.
-
-    N = A - (top - gap) I has no negative entry, and the formula holds when the gap is 0.
-    """
-    four, stop = (False,) * 4, 0
-    found, fixed, sums = np.empty((3, _CHUNK)), np.empty((2, 2, 2)), np.empty((3, 2, 2))
-    N, fixed[1] = fixed[0], np.eye(2)
+    """exp(A w) = exp(top w) (e I + g N), which holds even when the gap is 0."""
+    e, g, eye, N, stop = np.empty(_CHUNK), np.empty(_CHUNK), np.eye(2), np.empty((2, 2)), 0
     while stop < len(waits):
         start, stop = stop, _run_end(which, stop, _CHUNK)
-        g, some = which[start], waits[start:stop]
-        a, b, c, d = rates[g, 0, 0], rates[g, 0, 1], rates[g, 1, 0], rates[g, 1, 1]
-        link = np.sqrt(b) * np.sqrt(c)
-        large = np.hypot((a - d) / 2, link) + abs(a - d) / 2
-        small = link * (link / large) if link else 0.0
-        N[0, 0], N[1, 1] = (large, small) if a > d else (small, large)
-        N[0, 1], N[1, 0], gap = b, c, large + small
-        if scales is not None:
-            top, logs = max(a, d) + small + _DOUBT * min(a, d), scales[start:stop]
-            for w in range(len(some)):
-                found[0, w], found[1, w] = _convolutions(gap, some[w])[:2]
-                logs[w] = top * some[w]
-            shifted, eye = lanes.load(four, fixed, 0), lanes.load(four, fixed, 1)
-            for w in range(len(some)):
-                lanes.store(matrices, start + w, found[0, w] * eye + found[1, w] * shifted)
-        if d_rates is not None:  # the integral of exp(A s)' U exp(A (w - s))', for upstream U
-            for w in range(len(some)):
-                e, _, found[1, w], found[2, w] = _convolutions(gap, some[w])
-                found[0, w] = e * some[w]
-            ee = eg = gg = lanes.zeros(four)
-            for w in range(len(some)):
-                slope = lanes.load(four, matrices, start + w)
-                ee, eg, gg = (
-                    ee + found[0, w] * slope,
-                    eg + found[1, w] * slope,
-                    gg + found[2, w] * slope,
-                )
-            for k, total in enumerate((ee, eg, gg)):
-                lanes.store(sums, k, total)
-            for i, j, k in np.ndindex(2, 2, 2):
-                d_rates[g, i, j] += (
-                    sums[0, i, j] / 2 + N[k, i] * sums[1, k, j] + sums[1, i, k] * N[j, k]
-                )
-                d_rates[g, i, j] += N[k, i] * (sums[2, k, 0] * N[j, 0] + sums[2, k, 1] * N[j, 1])
+        (top, gap), some, logs = _split(rates[which[start]], N), waits[start:stop], scales[start:]
+        for w in range(len(some)):
+            e[w], g[w], _, _ = _convolutions(gap, some[w])
+            logs[w] = top * some[w]
+        stay, move = lanes.load(_FOUR, eye, 0), lanes.load(_FOUR, N, 0)
+        for w in range(len(some)):
+            lanes.store(out, start + w, e[w] * stay + g[w] * move)
+
+
+@jit
+def _two_states_back(
+    rates: np.ndarray, which: np.ndarray, waits: np.ndarray, upstream: np.ndarray, out: np.ndarray
+) -> None:
+    """The integral of exp(A s)' U exp(A (w - s))' is ee U + eg (N' U + U N') + gg N' U N'."""
+    weights, sums, N, stop = np.empty((3, _CHUNK)), np.empty((3, 2, 2)), np.empty((2, 2)), 0
+    while stop < len(waits):
+        start, stop = stop, _run_end(which, stop, _CHUNK)
+        gap, some = _split(rates[which[start]], N)[1], waits[start:stop]
+        for w in range(len(some)):
+            e, _, weights[1, w], weights[2, w] = _convolutions(gap, some[w])
+            weights[0, w] = e * some[w]
+        first = second = third = lanes.zeros(_FOUR)
+        for w in range(len(some)):
+            U = lanes.load(_FOUR, upstream, start + w)
+            first += weights[0, w] * U
+            second += weights[1, w] * U
+            third += weights[2, w] * U
+        for k, total in enumerate((first, second, third)):
+            lanes.store(sums, k, total)
+        ee, eg, gg, slope = sums[0], sums[1], sums[2], out[which[start]]
+        for i, j in np.ndindex(2, 2):
+            slope[i, j] += ee[i, j]
+            for k in range(2):
+                inner = eg[k, j] + gg[k, 0] * N[j, 0] + gg[k, 1] * N[j, 1]
+                slope[i, j] += N[k, i] * inner + eg[i, k] * N[j, k]
 
 
 class _Table(NamedTuple):
@@ -323,6 +324,7 @@ def _many_states(
     scales: np.ndarray | None,
     d_rates: np.ndarray | None,
 ) -> None:
+    """Fill `matrices` and `scales`; or take `matrices` as a gradient, and add to `d_rates`."""
     n, T, stop = len(width), _terms(width), 0
     entries, slopes = np.empty((_ROOM, n, n)), np.empty((_ROOM, n, n))
     table = _Table(

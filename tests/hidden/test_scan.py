@@ -6,7 +6,6 @@ import torch
 from numpy.testing import assert_allclose
 
 from bayestpp.scans.markov_chain import HISTORY, Chain, Likelihood, patterns_of
-from bayestpp.scans.markov_merge import merge
 
 
 @pytest.mark.parametrize(("S", "depth"), [(2, 1.0), (2, 400.0), (5, 1.0)])
@@ -18,9 +17,9 @@ def test_weighted_groups_match_a_plain_forward_pass(S, depth):
     group = np.searchsorted([100, 152, 300], np.arange(R), "right")
     group[1:20] = HISTORY
     chain = Chain(offsets, move, patterns_of(R, (np.arange(R), codes)))
-    likelihood, weights = Likelihood.of(chain, group, 4), rng.normal(size=4)
+    likelihood, weights = Likelihood.of(chain, group, 4, S), rng.normal(size=4)
     arrays = rng.dirichlet([1] * S), rng.dirichlet([1] * S, S), -depth * np.eye(2, S)
-    assert merge(move, chain.patterns.of_row, likelihood.spans, S) is not None
+    assert likelihood.merged is not None
 
     initial, transition, table = leaves = [torch.tensor(x, requires_grad=True) for x in arrays]
     expected, state = [0] * 5, None

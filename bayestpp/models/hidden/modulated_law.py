@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayestpp.models.hidden.step_law import times_matrix
 from bayestpp.process import numerics
 from bayestpp.process.law import Law
 from bayestpp.process.paths import Paths, Plan, check_room
@@ -91,7 +92,7 @@ class ModulatedLaw(Law):
         return Paths(lengths, waits, types)
 
     def _by_type(self, weights: Tensor) -> Tensor:
-        by_type = (weights.flatten(1, 2) @ self.rates).unflatten(1, weights.shape[1:3])
+        by_type = times_matrix(weights, self.rates[:, None])
         return by_type if self.at_risk.all() else by_type * self.at_risk[:, None]
 
     def _ended(self, wait: Tensor, where: Tensor | None = None) -> Tensor:

@@ -193,13 +193,13 @@ class HiddenStates(Model):
             track, index = self.track(windows), self.label_index(windows)
             group = np.where(track.interval == HISTORY, HISTORY, 0)
             if not (known := index != UNKNOWN).any():
-                return Likelihood.of(self.chain(windows), group, 1)
+                return Likelihood.of(self.chain(windows), group, 1, self.num_states)
             allowed, masks = self.membership, [(track.offsets[1:][known] - 1, index[known])]
             if self.gate is not None:
                 rows = np.flatnonzero(track.inner & self.closed_gates(windows)[track.sequence])
                 masks.append((rows, np.full(len(rows), len(allowed))))
                 allowed = np.vstack([allowed, ~allowed[self.labels.index(self.gate.label)]])
-            return Likelihood.of(track.chain(allowed, *masks), group, 1)
+            return Likelihood.of(track.chain(allowed, *masks), group, 1, self.num_states)
 
         return windows.cached(("gated", self.layout_key, self.state_labels, self.gate), build)
 
@@ -209,7 +209,7 @@ class HiddenStates(Model):
 
         def build() -> Likelihood:
             group = np.where(track.interval == HISTORY, HISTORY, groups.index[track.interval])
-            return Likelihood.of(self.chain(windows), group, groups.count)
+            return Likelihood.of(self.chain(windows), group, groups.count, self.num_states)
 
         likelihood = windows.cached(("ungated", self.layout_key, groups), build)
         return likelihood(*self.arrays(parameters, track))

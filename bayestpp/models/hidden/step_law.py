@@ -10,12 +10,15 @@ from torch import Tensor
 
 from bayestpp import limits
 from bayestpp.process.law import Law, Mixture
+from bayestpp.process.numerics import constant, short_sum
 from bayestpp.process.paths import Paths, Plan, check_room
 from bayestpp.process.process import safe_log
 from bayestpp.scans.markov_paths import choose_each, simulate_visits
 
 FOREVER = 2.0**46
 """So many steps stand for an infinite wait."""
+
+_NEGLIGIBLE = -50.0  # a log chance of silence
 
 Emit = Callable[[np.ndarray], Tensor]
 """Starting levels (K,) to the chances of the scores, (P, K or 1, items, S, symbols)."""
@@ -66,8 +69,11 @@ class StepLaw(Law):
         self.shape = (coming.shape[0], coming.shape[1])
 
     def walk(self, steps: Tensor) -> Walk:
-        """Take a whole number of `steps`: one by one while attendance varies, then by doubling."""
-        steps = steps.detach().clamp(0, FOREVER)
+        """Take a whole number of `steps`: one by one while attendance varies, then by doubling.
+
+        Of infinitely many, only as many are taken as can add to the `tally`.
+        """
+        endless, steps = steps.isposinf(), steps.detach().clamp(0, FOREVER)
         shape = np.broadcast_shapes((*self.shape, 1), steps.shape)
         coming, S = self.coming[:, :, None].expand(*shape, -1), self.coming.shape[-1]
         walk = Walk(coming, coming.new_zeros(shape), coming.new_zeros(*shape, S + 1))
@@ -76,15 +82,18 @@ class StepLaw(Law):
         for k in range(varying):
             attendance = self.attendance[:, np.minimum(self.step + 1 + k, last)]
             walk = _follow(walk, self._one_step(attendance), steps > k)
-        left, leap = (steps - varying).clamp(min=0), self._one_step(self.attendance[:, -1:])
+        left = (steps - varying).clamp(min=0).masked_fill(endless, FOREVER)
+        leap = self._one_step(self.attendance[:, -1:])
         while left.any():
+            if leap.log_silent.max() < _NEGLIGIBLE:
+                left = torch.where(endless, left.sign(), left)
             walk, left = _follow(walk, leap, left % 2 == 1), (left / 2).floor()
             leap = _follow(leap, leap, torch.tensor([True]))
         return walk
 
     def total(self, wait: Tensor) -> Tensor:
         walk = self.walk(self._steps(wait))
-        seen = walk.tally[..., :-1].sum(-1)
+        seen = short_sum(walk.tally[..., :-1])
         direct = (seen < 0.5) | (wait.isinf() & (seen < 1 - 1e-9))
         far = torch.where(wait.isinf(), inf, -walk.log_silent)
         return torch.where(direct, -torch.log1p(-seen * direct), far)
@@ -103,13 +112,13 @@ class StepLaw(Law):
         silent, visit = self.visit(wait)
         if by_type:
             return silent[..., None] + safe_log(self._by_type(visit))
-        return silent + safe_log(visit.sum(-1))
+        return silent + safe_log(short_sum(visit))
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self._by_type(self.visit(wait)[1])
 
     def total_hazard(self, wait: Tensor) -> Tensor:
-        return self.visit(wait)[1].sum(-1)
+        return short_sum(self.visit(wait)[1])
 
     def cumulative(self, wait: Tensor) -> Tensor:
         """The sum of `hazard` over the steps within a finite `wait`."""
@@ -126,7 +135,7 @@ class StepLaw(Law):
         return self._by_type(self.walk(self._steps(wait)).tally[..., :-1])
 
     def mean(self) -> Tensor:
-        tally = self.walk(torch.full((1, 1, 1), FOREVER, dtype=torch.float64)).tally[:, :, 0]
+        tally = self.walk(constant(inf)).tally[:, :, 0]
         return torch.where(tally[..., :-1].sum(-1) < 1 - 1e-9, inf, tally[..., -1] + self.first - 1)
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
@@ -179,7 +188,7 @@ class StepLaw(Law):
 
     def _by_type(self, by_state: Tensor) -> Tensor:
         assert self.emit is not None and self.level is not None
-        return by_state @ self.emit(self.level).transpose(2, 3).flatten(3)
+        return times_matrix(by_state, self.emit(self.level).transpose(2, 3).flatten(3))
 
 
 def _follow(walk: Walk, leap: Walk, where: Tensor) -> Walk:
@@ -187,18 +196,29 @@ def _follow(walk: Walk, leap: Walk, where: Tensor) -> Walk:
     if not where.any():
         return walk
     silent = leap.log_silent[:, :, None]
-    top = torch.where(walk.coming > 0, silent, -inf).amax(-1, keepdim=True).detach()
-    top = top.masked_fill(top == -inf, 0.0)
+    reached = silent if walk.coming.all() else torch.where(walk.coming > 0, silent, -inf)
+    top = reached.amax(-1, keepdim=True).detach().nan_to_num(neginf=0.0)
     weights = walk.coming * (silent - top).clamp(max=0).exp()
-    mass = weights.sum(-1, keepdim=True)
-    weights = torch.where(mass > 0, weights / torch.where(mass > 0, mass, 1.0), walk.coming)
+    mass = short_sum(weights)[..., None]
     log_silent = walk.log_silent + (top + safe_log(mass))[..., 0]
-    tally = walk.tally + walk.log_silent.exp()[..., None] * (walk.coming @ leap.tally)
+    if not mass.all():
+        weights, mass = torch.where(mass > 0, weights, walk.coming), mass.masked_fill(mass == 0, 1)
+    tally = walk.tally + walk.log_silent.exp()[..., None] * times_matrix(walk.coming, leap.tally)
+    coming = times_matrix(weights / mass, leap.coming)
+    if where.all():
+        return Walk(coming, log_silent, tally)
     return Walk(
-        torch.where(where[..., None], weights @ leap.coming, walk.coming),
+        torch.where(where[..., None], coming, walk.coming),
         torch.where(where, log_silent, walk.log_silent),
         torch.where(where[..., None], tally, walk.tally),
     )
+
+
+def times_matrix(rows: Tensor, matrix: Tensor) -> Tensor:
+    """(P, K, Q, S) @ (P, K or 1, S, any). Torch would copy a matrix that the cuts share to each."""
+    if matrix.shape[1] > 1:
+        return rows @ matrix
+    return (rows.flatten(1, 2) @ matrix[:, 0]).unflatten(1, rows.shape[1:3])
 
 
 class StepMixture(Mixture):

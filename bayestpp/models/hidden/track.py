@@ -77,18 +77,25 @@ class Track:
         since[begun] = self.time[end[begun] - 1]
         begin = np.minimum(self._past(cuts.sequence, since - min(memory, 1e300)), end)
         fresh = (np.diff(cuts.sequence, prepend=-1) > 0) | (begin > np.roll(end, 1))
-        begin = np.where(fresh, begin, np.roll(end, 1))
-        stop = np.cumsum(end - begin)
-        spans, factors = Spans(stop - (end - begin), stop, fresh), []
+        return *self._excerpt(np.where(fresh, begin, np.roll(end, 1)), end, fresh), since
+
+    def _excerpt(
+        self, begin: np.ndarray, end: np.ndarray, fresh: np.ndarray
+    ) -> tuple[Chain, Spans]:
+        """A chain of some spans' rows alone, with only the moves and patterns that they use."""
+        stop, factors = np.cumsum(end - begin), []
         for rows, codes in self.factors:
             low, high = np.searchsorted(rows, [begin, end])
             kept = ranges(low, high)
             factors.append((rows[kept] + np.repeat(stop - end, high - low), codes[kept]))
-        used, move = np.unique(self.move[ranges(begin, end)], return_inverse=True)
-        moves = (None if x is None else x[used] for x in (self.which, self.waits))
-        move = used[move] if self.waits is None else move
+        spans, move = Spans(stop - (end - begin), stop, fresh), self.move[ranges(begin, end)]
         offsets, seen = np.append(spans.begin[fresh], len(move)), patterns_of(len(move), *factors)
-        return Chain(offsets, move.astype(np.int32), seen, *moves), spans, since
+        if self.which is None or self.waits is None:
+            return Chain(offsets, move, seen), spans
+        used, move = np.unique(move, return_inverse=True)
+        return Chain(
+            offsets, move.astype(np.int32), seen, self.which[used], self.waits[used]
+        ), spans
 
     def _past(self, sequence: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The index just past the rows that end by each `time`."""
