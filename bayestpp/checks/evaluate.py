@@ -203,7 +203,8 @@ def _draws_for_laws(draws: Draws, targets: Targets, spread: float) -> int:
     A few surprising events can make up most of that, yet hardly move a median or a likeliest type.
     So a sample of the laws is also asked how much their chances vary between draws.
     """
-    least = max(_ALL_DRAWS / (len(targets) * (8 + draws.model.law_size)), 4)
+    least = _ALL_DRAWS / (len(targets) * (8 + draws.model.law_size))
+    least = max(least, min(20 * spread / _SPREAD, 4), 1)
     if least < min(spread / _SPREAD, len(draws)) and not in_steps(draws.model):
         some = np.linspace(0, len(targets) - 1, min(len(targets), _PILOT_TARGETS)).astype(int)
         law = draws[:_PILOT_DRAWS].law(targets.cuts[some])

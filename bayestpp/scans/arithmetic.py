@@ -1,4 +1,4 @@
-"""Exponentials and sums of logarithms at a fraction of the C library's cost."""
+"""Exponentials and sums of logarithms at a fraction of the C library's cost; weighted choice."""
 
 import math
 
@@ -34,9 +34,29 @@ def decay(x: float) -> float:
 
 
 @inline
+def rise(x: float) -> float:
+    """1 - exp(-x) for x >= 0, to about 1e-14 relative, with no call or branch."""
+    c = _TAYLOR
+    series = x * (1.0 - x * (c[2] - x * (c[3] - x * (c[4] - x * (c[5] - x * c[6])))))
+    return series if x < 0.02 else 1.0 - decay(x)
+
+
+@inline
 def add_log(total: float, product: float, factor: float) -> tuple[float, float]:
     """Add log(factor) to `total + log(product)`, taking a logarithm only when range requires."""
     grown = product * factor
     if 1e-200 < grown < 1e200:
         return total, grown
     return total + np.log(product) + np.log(factor), 1.0
+
+
+@inline
+def choose(weights: np.ndarray, u: float) -> int:
+    """The index at which the running sum passes `u`; never one of weight 0."""
+    chosen = 0
+    for k in range(len(weights)):
+        if weights[k] > 0:
+            chosen, u = k, u - weights[k]
+            if u < 0:
+                break
+    return chosen

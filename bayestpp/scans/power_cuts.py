@@ -9,15 +9,16 @@ from torch import Tensor
 
 from bayestpp.data.windows import Cuts, Windows
 from bayestpp.errors import ModelError
-from bayestpp.scans.arithmetic import decay
-from bayestpp.scans.bridge import differentiable
-from bayestpp.scans.jit import jit
+from bayestpp.scans.arithmetic import decay, rise
+from bayestpp.scans.bridge import call, differentiable
+from bayestpp.scans.jit import jit, reordered
 from bayestpp.scans.power_law import FINE_TOLERANCE, decay_table
 from bayestpp.scans.power_nodes import Nodes, heights, nodes_for
 
 FAR = 1e5
 """After a wait of this many times its length, a history acts as one event at its mean age."""
 _CHUNK = 32  # events whose features stay in the first-level cache while all draws use them
+_NARROW, _TERMS = 16, 9  # a crowd spans this many times less than its age; its series's length
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Excitation:
 
     def value(self, wait: Tensor) -> Tensor:
         """The excitation after a finite `wait`."""
-        near = self._sum(torch.exp((-self.rates * wait[..., None]).clamp(min=-600.0)))
+        near = self._sum(wait, area=False)
         if not (beyond := wait[..., None] > self.far).any():
             return near
         total, age, c, p = (x[:, :, None] for x in (self.total, self.age, self.c, self.p))
@@ -49,9 +50,7 @@ class Excitation:
 
     def integral(self, wait: Tensor) -> Tensor:
         """The integral of `value` up to `wait`, which may be inf."""
-        near = self._sum(
-            torch.expm1(-self.rates * wait.clamp(max=self.far)[..., None]) / -self.rates
-        )
+        near = self._sum(wait.clamp(max=self.far), area=True)
         if not (wait > self.far).any():
             return near
         total, age, c, p = (x[:, :, None] for x in (self.total, self.age, self.c, self.p))
@@ -60,8 +59,39 @@ class Excitation:
         rest = total * rest.masked_fill(endless, 0.0)
         return (near + rest).masked_fill(endless & (total > 0), torch.inf)
 
-    def _sum(self, factors: Tensor) -> Tensor:
+    def _sum(self, wait: Tensor, area: bool) -> Tensor:
+        if not (torch.is_grad_enabled() and (self.mass.requires_grad or wait.requires_grad)):
+            return call(partial(_decayed, area), self.rates, self.mass, wait)[0]
+        x = -self.rates * wait[..., None]
+        factors = x.expm1() / -self.rates if area else x.clamp(min=-600.0).exp()
         return torch.einsum("skqm,skjm->skqj", factors, self.mass)
+
+
+@reordered
+def _decayed(
+    area: bool, rates: np.ndarray, mass: np.ndarray, wait: np.ndarray
+) -> tuple[np.ndarray]:
+    """`Excitation._sum` with no gradient. Draws that share their waits share the exponentials."""
+    (S, K, J, M), Q = mass.shape, wait.shape[2]
+    sums, factors, lives = np.empty((S, K, Q, J)), np.empty((min(Q, _CHUNK), M)), 1 / rates
+    for k in range(K):
+        for low in range(0, Q, _CHUNK):
+            for s in range(S):
+                for q in range(min(Q - low, _CHUNK)):
+                    if s < len(wait) and (k < wait.shape[1] or len(wait) > 1 or Q > _CHUNK):
+                        w = wait[s, min(k, wait.shape[1] - 1), low + q]
+                        if area:
+                            for m in range(M):
+                                factors[q, m] = rise(rates[m] * w) * lives[m]
+                        else:
+                            for m in range(M):
+                                factors[q, m] = decay(rates[m] * w)
+                    for j in range(J):
+                        total = 0.0
+                        for m in range(M):
+                            total += factors[q, m] * mass[s, k, j, m]
+                        sums[s, k, low + q, j] = total
+    return (sums,)
 
 
 def power_integral(start: Tensor, length: Tensor, c: Tensor, p: Tensor) -> Tensor:
@@ -182,15 +212,59 @@ def _walk(
                     for m in range(M + 2):
                         sums[s, k, j, m] = sums[s, k - 1, j, m] * kept[m]
                     sums[s, k, j, M + 1] += lag * sums[s, k, j, M]
-        for low in range(start, upto[k], _CHUNK):
-            high = min(low + _CHUNK, upto[k])
-            features = _features(cut_times[k] - times[low:high], rates)
-            for s in range(S):
-                for n in range(low, high):
-                    j, i, w = np.uint64(types[n]), np.uint64(n - low), weight[s, n]  # type: ignore[assignment]
-                    for m in range(M + 2):
-                        sums[s, k, j, m] += w * features[i, m]
+        while start < upto[k]:
+            age, high = cut_times[k] - times[start], min(start + _CHUNK, upto[k])
+            crowded = times[high - 1] - times[start] < age / _NARROW / J
+            if crowded and high - start == _CHUNK:
+                high = start + np.searchsorted(times[start : upto[k]], times[start] + age / _NARROW)
+                high = max(high, start + 1)
+                _add_crowd(sums, k, times, types, weight, start, high, cut_times[k], rates)
+            else:
+                features = _features(cut_times[k] - times[start:high], rates)
+                for s in range(S):
+                    for n in range(start, high):
+                        j, i, w = np.uint64(types[n]), np.uint64(n - start), weight[s, n]  # type: ignore[assignment]
+                        for m in range(M + 2):
+                            sums[s, k, j, m] += w * features[i, m]
+            start = high
     return sums
+
+
+@jit
+def _add_crowd(
+    sums: np.ndarray,
+    k: int,
+    times: np.ndarray,
+    types: np.ndarray,
+    weight: np.ndarray,
+    low: int,
+    high: int,
+    now: float,
+    rates: np.ndarray,
+) -> None:
+    """Add events whose ages are all alike, by a Taylor series about their middle age.
+
+    The rates that it does not suit have long forgotten them. The error is about 1e-13.
+    """
+    (S, _, J, _), M, middle = sums.shape, len(rates), (times[low] + times[high - 1]) / 2
+    age, moments, series = now - middle, np.zeros((J, _TERMS)), np.empty((_TERMS, M))
+    for m in range(M):
+        series[0, m] = decay(rates[m] * age)
+        for i in range(1, _TERMS):
+            series[i, m] = series[i - 1, m] * min(rates[m] * age, 600.0) / i
+    for s in range(S):
+        moments[:] = 0.0
+        for n in range(np.uint64(low), np.uint64(high)):
+            term, x, j = weight[s, n], (times[n] - middle) / age, np.uint64(types[n])
+            for i in range(_TERMS):
+                moments[j, i] += term
+                term *= x
+        for j in range(J):  # type: ignore[assignment]
+            for i in range(_TERMS):
+                for m in range(M):
+                    sums[s, k, j, m] += moments[j, i] * series[i, m]
+            sums[s, k, j, M] += moments[j, 0]
+            sums[s, k, j, M + 1] += age * (moments[j, 0] - moments[j, 1])
 
 
 @jit

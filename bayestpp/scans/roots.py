@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayestpp.scans.arithmetic import decay
+from bayestpp.scans.arithmetic import decay, rise
 from bayestpp.scans.jit import jit
 
 LONGEST = 700.0
@@ -57,11 +57,8 @@ def decay_waits(
                 for _ in range(2_000 if 0 < w < np.inf else 0):
                     left, rate = level[s, k, q] - mu[s, k] * w, mu[s, k]
                     for j in range(J):
-                        x = beta[s, j] * w
-                        kept = decay(x)
-                        spent = 1 - kept if x > 1e-3 else x * (1 - x / 2 * (1 - x / 3 + x * x / 12))
-                        left -= mass[s, k, j] * spent
-                        rate += mass[s, k, j] * beta[s, j] * kept
+                        left -= mass[s, k, j] * rise(beta[s, j] * w)
+                        rate += mass[s, k, j] * beta[s, j] * decay(beta[s, j] * w)
                     w += left / rate
                     if not left / rate > 1e-8 * w:  # the error left is about the step's square
                         break

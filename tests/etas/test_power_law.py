@@ -100,3 +100,24 @@ def test_the_integral_is_smooth_through_p_of_one():
     assert torch.autograd.grad(value, p)[0].item() == pytest.approx(-(np.log(10) ** 2) / 2)
     assert power_integral(one, torch.inf * one, one, one) == torch.inf
     assert power_integral(one, torch.inf * one, one, 3 * one).item() == pytest.approx(1 / 8)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 5), (1, 3, 40), (2, 1, 5), (2, 3, 40), (1, 1, 40)])
+def test_long_histories_match_the_direct_sum_without_gradients(shape):
+    rng = np.random.default_rng(1)
+    times = np.sort(np.r_[rng.uniform(0, 1e3, 6000), 500 + rng.exponential(0.01, 2000)].round(4))
+    data = tpp.MVEventData(times, rng.integers(2, size=8000))
+    windows = tpp.Poisson().bind(data).windows(data)
+    cuts, weight = windows.intervals.cuts[[3000, 5500, -1]], rng.lognormal(0, 2, (2, 8000))
+    c, p, wait = np.array([1e-3, 2.0]), np.array([0.8, 4.0]), 10 ** rng.uniform(-5, 5, shape)
+    given = (torch.tensor(x) for x in (c[:, None], p[:, None], weight))
+    fast = excitation_at(*given, windows, cuts, pooled=False)
+    values, areas = fast.value(torch.tensor(wait)), fast.integral(torch.tensor(wait))
+    for s, k, j in np.ndindex(2, 3, 2):
+        own = np.flatnonzero(windows.types[: cuts.upto[k]] == j)
+        age, w = c[s] + cuts.time[k] - times[own], np.broadcast_to(wait, (2, 3, shape[2]))[s, k]
+        value = ((age + w[:, None]) / c[s]) ** -p[s]
+        area = np.expm1((1 - p[s]) * np.log1p(w[:, None] / age)) / (1 - p[s])
+        area *= age * (age / c[s]) ** -p[s]
+        np.testing.assert_allclose(values[s, k, :, j], value @ weight[s, own], rtol=1e-9)
+        np.testing.assert_allclose(areas[s, k, :, j], area @ weight[s, own], rtol=1e-9)
