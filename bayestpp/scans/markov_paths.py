@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayestpp.scans.arithmetic import choose
 from bayestpp.scans.jit import inline, jit
 
 
@@ -34,22 +35,10 @@ def viterbi(
     return path
 
 
-@inline
-def _choose(weights: np.ndarray, u: float) -> int:
-    """The index at which the running sum passes `u`; never one of weight 0."""
-    chosen = 0
-    for k in range(len(weights)):
-        if weights[k] > 0:
-            chosen, u = k, u - weights[k]
-            if u < 0:
-                break
-    return chosen
-
-
 @jit
 def choose_each(table: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One draw from each of the distributions `table[rows]`."""
-    return np.array([_choose(table[row], rng.random()) for row in rows], dtype=np.int64)
+    return np.array([choose(table[row], rng.random()) for row in rows], dtype=np.int64)
 
 
 @jit
@@ -73,7 +62,7 @@ def simulate_visits(
     for p in range(P):
         alive = _leads_to(attendance[p, -1] > 0, transition[p])
         for k in range(K):
-            state, wait = _choose(coming[p, k], rng.random()), 1
+            state, wait = choose(coming[p, k], rng.random()), 1
             while wait <= horizon[k] and lengths[p, k] < most and len(waits) <= room:
                 now = min(step[k] + wait, T - 1)
                 if now == T - 1 and not alive[state]:
@@ -82,7 +71,7 @@ def simulate_visits(
                     waits.append(wait)
                     states.append(state)
                     lengths[p, k] += 1
-                state, wait = _choose(transition[p, state], rng.random()), wait + 1
+                state, wait = choose(transition[p, state], rng.random()), wait + 1
     return lengths, np.array(waits), np.array(states)
 
 
@@ -105,7 +94,7 @@ def simulate_modulated(
     for p in range(P):
         leaving = switching[p].sum(1)
         for k in range(K):
-            state, now = _choose(state_probs[p, k], rng.random()), 0.0
+            state, now = choose(state_probs[p, k], rng.random()), 0.0
             live = rates[p] * at_risk[k]
             firing, alive = _can_fire(live, switching[p])
             while alive[state] and lengths[p, k] < most and len(waits) <= room:
@@ -114,9 +103,9 @@ def simulate_modulated(
                     break
                 u = rng.random() * (firing[state] + leaving[state])
                 if u < leaving[state]:
-                    state = _choose(switching[p, state], u)
+                    state = choose(switching[p, state], u)
                     continue
-                mark = _choose(live[state], u - leaving[state])
+                mark = choose(live[state], u - leaving[state])
                 waits.append(now)
                 types.append(mark)
                 lengths[p, k] += 1

@@ -134,3 +134,14 @@ def test_a_long_silence_after_a_change_point():
     assert_allclose(process.likelihood(tpp.MVEventData([0.0, 1000.0])), [np.log(4) - 4000])
     survival = process.survival_time([2.0, 1001.0], tpp.MVEventData([0.0, 1.0]))
     assert_allclose(survival, [[-4, -4000]])
+
+
+@pytest.mark.parametrize("busy", [[3.0, 0.2], [0.31, 0.1], [0.3, 0.1]])
+def test_each_types_compensator_is_the_integral_of_its_intensity(busy):
+    process = tpp.MarkovModulated().at(
+        rates=[[0.0, 0.4], busy], switching=[[0, 0.3], [1.1, 0]], initial=[0.2, 0.8]
+    )
+    start, (nodes, weights) = tpp.MVEventData([0.0], [1]), np.polynomial.legendre.leggauss(60)
+    for end in (1e-4, 0.7, 20.0):
+        expected = weights @ process.intensity(end * (nodes + 1) / 2, start)[0].numpy() * end / 2
+        assert_allclose(process.cumulative_intensity(end, start)[0], expected, rtol=1e-8)

@@ -68,7 +68,14 @@ class ModulatedLaw(Law):
         return torch.where(wait.isinf() | (total > most), most, total)
 
     def cumulative(self, wait: Tensor) -> Tensor:
-        return numerics.cumulative_by_type(self, wait)
+        """With two states whose total rates differ, `total` tells how long was spent in each."""
+        first, last = self.exits[..., :1], self.exits[..., -1:]
+        apart = ((last - first).abs() > _SMALL * (last + first)).all()
+        if self.exits.shape[-1] != 2 or not apart or wait.isinf().any():
+            return numerics.cumulative_by_type(self, wait)
+        total = self.total(wait)
+        spent = torch.stack([last * wait - total, total - first * wait], -1)
+        return self._by_type((spent / (last - first)[..., None]).clamp(min=0))
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
         ended = self._ended(self._finite(wait))
