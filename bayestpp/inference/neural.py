@@ -61,8 +61,6 @@ def sampling_the_head(sample: Callable[[Any, Any, Options], Result]) -> Callable
     def method(model: Any, data: Any, options: Options) -> Result:
         if model.weights is not None:
             model = replace(model, weights=model.weights[:1], members=1)
-            windows = model.windows(data)  # read before the sampler traces the model
-            model.readings(windows)[0].summaries(model.tokens(windows).interval_steps)
             return replace(sample(model, data, options), model=model)
         run = _train(model, data, options)
         options = replace(options, init=HeadSpace(model).latent(run.head))

@@ -98,8 +98,10 @@ class Feed:
         rows, before = self.rows, self.before
         steps, index, real = self.tokens.read(rows.first[batch], rows.count[batch])
         state = before.index_select(1, beside(before, rows.slot[batch]))
-        summary, state = self.network.run(weights, steps, state, rows.count[batch], noise)
-        if len(going := np.flatnonzero(rows.continues[batch])):
+        going = np.flatnonzero(rows.continues[batch])
+        count = rows.count[batch] if len(going) else None
+        summary, state = self.network.run(weights, steps, state, count, noise)
+        if len(going):
             following = beside(before, rows.slot[batch[going] + 1])
             before[:, following] = state.detach()[:, beside(before, going)]
         intervals, summary = Piece(batch, summary, index, real, state).scored(self.tokens)

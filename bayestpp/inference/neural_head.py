@@ -120,9 +120,7 @@ class HeadFit:
         for batch in islice(self._batches(self.size // 2), _PROBES):
             targets, summary = self.tokens.targets(batch), self._summary(batch)[None]
             values = self.space.parameters(head + self.turn(move))
-            law = HeadLaw(
-                self.model.head, values, summary, targets.elapsed[None], targets.at_risk[None]
-            )
+            law = HeadLaw(self.model.head, values, summary, targets.elapsed, targets.at_risk)
             length = beside(summary, targets.length[None, :, None])
             rates = law.ask(methodcaller("hazard", length))[0, :, 0].cpu()
             logs = (rates[targets.slots, targets.types] + TINY).log()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestpp.scans.arithmetic import decay
+from bayestpp.scans.arithmetic import choose, decay
 from bayestpp.scans.jit import jit, reordered
 from bayestpp.scans.neural_steps import Net, advance
 from bayestpp.scans.recurrent import product, tanh
@@ -67,7 +67,7 @@ def simulate(
             if isnan(elapsed):
                 total = clockless[s, k].sum()
                 wait = rng.standard_exponential() / total
-                mark = _choose(clockless[s, k], total * rng.random())
+                mark = choose(clockless[s, k], total * rng.random())
             elif shape.form == MIXTURE:
                 numbers = _outputs(summary, weight[s], bias[s]).reshape(D, -1)
                 wait, mark = _from_mixture(shape.constants, numbers, elapsed, at_risk, rng)
@@ -102,18 +102,6 @@ def _outputs(summary: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.nd
 
 
 @jit
-def _choose(shares: np.ndarray, point: float) -> int:
-    """The share in which `point` falls; past them all, the last that is not empty."""
-    chosen = 0
-    for i in range(len(shares)):
-        if shares[i] > 0:
-            chosen, point = i, point - shares[i]
-            if point < 0:
-                break
-    return chosen
-
-
-@jit
 def _thin(
     shape: Shape,
     summary: np.ndarray,
@@ -140,7 +128,7 @@ def _thin(
             continue
         point = bound * rng.random()
         if point < _largest(shape, law, j, elapsed + tried, elapsed + tried, rates):
-            return tried, _choose(rates, point)
+            return tried, choose(rates, point)
         wait, reach = tried, (end - wait) / 2
 
 
@@ -229,7 +217,7 @@ def _from_mixture(
             if elapsed > 0:
                 shares[c] += _log_tail(passed[c]) - _log_tail((log(shift) - location) / scales[c])
     shares = np.exp(shares - shares.max())
-    c = _choose(shares, shares.sum() * rng.random())
+    c = choose(shares, shares.sum() * rng.random())
     return (elapsed + shift) * expm1(scales[c] * _excess(passed[c], rng)), c // M
 
 

@@ -11,7 +11,7 @@ from bayestpp.scans.recurrent import cells_forward, gru_forward, product, tanh
 GRU, CELLS, ATTENTION = range(3)
 BUMPS = np.linspace(-2.5, 2.5, 9)
 """Where the features of a standardised log gap are centred."""
-_TIMING, _SUMMARY, _ENCODER = range(3)
+_TIMING, _SUMMARY, _ENCODER = np.arange(3)  # numba would compile a callee anew for each plain int
 
 
 class Net(NamedTuple):

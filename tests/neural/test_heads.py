@@ -92,6 +92,18 @@ def test_a_narrow_log_normal_law_is_accurate_in_both_tails(silence):
     assert_allclose(process.intensity(times, past)[0, :, 0], hazard, rtol=1e-9, atol=1e-27)
 
 
+@pytest.mark.parametrize("head", ["softplus_decay", "cell", "mixture"])
+def test_a_quantile_has_the_gradient_of_its_differences(head):
+    data = random_events(50)
+    process = random_process(model_with(head), data)
+
+    def quantiles(shift):
+        moved = process.model.at(weight=process.weight, bias=process.bias + shift)
+        return moved.time_quantile([0.001, 0.5], data)
+
+    assert torch.autograd.gradcheck(quantiles, torch.zeros((), dtype=float, requires_grad=True))
+
+
 def test_a_table_of_integrals_follows_a_sharp_turn():
     span, upto = torch.full((1, 1, 1), 5.0).double(), torch.logspace(-12, 0.69, 99).double()
     table = Table(lambda x: torch.sigmoid(12 * (x - 1.3)), span)

@@ -6,6 +6,7 @@ A curve is a `Law` for finite waits, on any device and in either precision.
 from collections.abc import Callable
 from functools import cached_property
 from math import inf
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,9 +19,15 @@ from bayestpp.process.law import Law
 from bayestpp.process.numerics import short_sum
 from bayestpp.scans.neural_paths import TINY
 
+T = TypeVar("T")
 _NODES, _WEIGHTS = gauss(8)
 _RUNNING = running(_NODES)
 _FINE, _TRAINING_NODES = gauss(32), 4
+
+
+def kept(method: Callable[[Any], T]) -> "cached_property[T]":
+    """A cached property that keeps its gradient, even if a search without any asks for it first."""
+    return cached_property(torch.enable_grad()(method))
 
 
 class Curve(Law):
@@ -46,7 +53,7 @@ class Curve(Law):
         return (-self.total(length)[:, :, 0]).index_add(1, slots, own.log())
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
-        return self._integrate(wait, lambda at: self.hazard(at))[0]
+        return self._integrate(wait, self.hazard)[0]
 
     def mean(self) -> Tensor:
         endless = self.elapsed.new_full((1, 1, 1), inf)
@@ -94,7 +101,7 @@ class KnotCurve(Curve):
         self.heights = heights if at_risk is None else heights * at_risk[..., None]
         self.joined = joined
 
-    @cached_property
+    @kept
     def _summed(self) -> Tensor:
         return self.heights.sum(2, keepdim=True)
 
@@ -168,7 +175,6 @@ class SmoothCurve(Curve):
     ) -> None:
         super().__init__(shape, elapsed, at_risk, edges)
         self.rate, self.noise, self.asked = rate, noise, 0
-        self.differentiable = torch.is_grad_enabled()
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self.masked(self.rate((self.elapsed + wait).minimum(self.edges[-1])) + TINY)
@@ -191,17 +197,17 @@ class SmoothCurve(Curve):
         own = rates[:, :, -1].flatten(1).index_select(1, slots * rates.shape[3] + types)
         return (short_sum(rates) * -weights[:, :, 0]).sum(-1).index_add(1, slots, own.log())
 
-    @cached_property
+    @kept
     def _room(self) -> Tensor:
         """The wait until the last edge."""
         return (self.edges[-1] - self.elapsed).clamp(min=0.0)
 
-    @cached_property
+    @kept
     def _base(self) -> Tensor:
         """Integrals run over log(1 + wait / this)."""
         return self.elapsed + self.edges[1]
 
-    @cached_property
+    @kept
     def _table(self) -> tuple[Table, Tensor]:
         """The total up to the last edge, and its slope from there on."""
 
@@ -209,9 +215,8 @@ class SmoothCurve(Curve):
             wait = self._base * torch.expm1(place)
             return self.total_hazard(wait) * (self._base + wait)
 
-        with torch.set_grad_enabled(self.differentiable):
-            span = torch.log1p(self._room / self._base)
-            return Table(slope, span), self.total_hazard(self._room)
+        span = torch.log1p(self._room / self._base)
+        return Table(slope, span), self.total_hazard(self._room)
 
     def _within(self, inside: Tensor, beyond: Tensor) -> Tensor:
         """The integral over a wait up to the last edge, and a further one past it."""

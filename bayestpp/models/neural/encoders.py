@@ -244,18 +244,20 @@ class TransformerEncoder(Encoder):
             return steps.unfold(0, before + size, size).permute(3, 0, 1, 2).flatten(1, 2)
 
         def by_head(steps: Tensor) -> Tensor:
-            return steps.unflatten(-1, (self.heads, -1)).permute(1, 2, 0, 3)
+            return steps.unflatten(-1, (self.heads, -1)).flatten(1, 2).transpose(0, 1)
 
         timing, memory = torch.stack([gaps, torch.ones_like(gaps)], -1), []
         bias = self._bias(blocks(torch.cat([state[..., -2:].detach(), timing]), len(state)), size)
         for k in range(self.layers):
             memory.append(functional.layer_norm(x, (H,)))
-            seen = torch.cat([state[..., k * H : (k + 1) * H], memory[-1]])
+            earlier = state[..., k * H : (k + 1) * H]
+            seen = torch.cat([earlier, memory[-1]]) if len(state) else memory[-1]
             query = by_head(blocks(linear(weights, f"query{k}", memory[-1]), 0))
             pair = blocks(linear(weights, f"pair{k}", seen), len(state))
             key, value = map(by_head, pair.chunk(2, -1))
-            found = functional.scaled_dot_product_attention(query, key, value, bias)
-            found = found.unflatten(0, (-1, B)).permute(0, 3, 1, 2, 4).reshape(x.shape)
+            scores = torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5)
+            found = (scores.softmax(-1) @ value).unflatten(0, (-1, B * self.heads))
+            found = found.transpose(1, 2).reshape(x.shape)
             x = x + linear(weights, f"mix{k}", found)
             inner = linear(weights, f"up{k}", functional.layer_norm(x, (H,))).relu()
             x = x + linear(weights, f"down{k}", inner)
@@ -269,13 +271,14 @@ class TransformerEncoder(Encoder):
         return [layer(weights, name) for name in names], torch.cat([*pairs, timing], -1)
 
     def _bias(self, timing: Tensor, T: int) -> Tensor:
-        """What the last T steps add to their attention scores, (B, heads, T, all steps)."""
+        """What the last T steps add to their attention scores, (B heads, T, all steps)."""
         gaps, present = timing.permute(2, 1, 0)
         clock, place = gaps.cumsum(1), torch.arange(len(timing)).to(gaps)
         lag = place[-T:, None] - place
         distance = lag + (clock[:, -T:, None] - clock[:, None]).abs().log1p()
         hidden = (lag < 0) | (lag >= self.window) | (present[:, None] == 0)
-        return distance.masked_fill(hidden, inf)[:, None] * beside(gaps, -self.paces)[:, None, None]
+        paces = beside(gaps, self.paces)[:, None, None]
+        return (distance.masked_fill_(hidden, inf)[:, None] * -paces).flatten(0, 1)
 
 
 def speeds(hidden: int) -> np.ndarray:

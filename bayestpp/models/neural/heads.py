@@ -51,6 +51,16 @@ class Given:
     noise: Noise | None = None
     member: Tensor | None = None
 
+    def apply(self, weight: Tensor, bias: Tensor, units: Tensor) -> Tensor:
+        """A layer, (S, F, J) and (S, J), on each network's `units` (networks, K, F); (S, K, J)."""
+        if self.member is None and len(units) == len(weight):
+            return torch.baddbmm(bias[:, None], units, weight)
+        values = units.new_empty(len(weight), units.shape[1], bias.shape[1])
+        for m, shared in enumerate(units):  # one large product for all of a network's draws
+            own = slice(None) if self.member is None else (self.member == m).nonzero()[:, 0]
+            values[own] = torch.einsum("kf,sfj->skj", shared, weight[own])
+        return values.add_(bias[:, None])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Head(ABC):
@@ -118,16 +128,10 @@ class Head(ABC):
         return (weight.mT @ basis).transpose(1, 2).flatten(2), (bias @ basis + centre).flatten(1)
 
     def coefficients(self, given: Given, units: Tensor | None = None) -> Tensor:
-        """At the summaries, or at other `units` (networks or S, K, features); (S, K, D, J)."""
-        weight, bias = self.last_layer(given.weight, given.bias)
-        units, shape = given.summary if units is None else units, (given.bias.shape[1], -1)
-        if len(units) == len(weight) and (len(units) == 1 or given.member is None):
-            return torch.baddbmm(bias[:, None], units, weight).unflatten(2, shape)
-        values = units.new_empty(len(weight), units.shape[1], bias.shape[1])
-        for m, shared in enumerate(units):  # one large product for all of a network's draws
-            own = slice(None) if given.member is None else (given.member == m).nonzero()[:, 0]
-            values[own] = torch.einsum("kf,sfj->skj", shared, weight[own])
-        return values.add_(bias[:, None]).unflatten(2, shape)
+        """At the summaries, or at other `units` of the same networks; (S, K, D, J)."""
+        layer = self.last_layer(given.weight, given.bias)
+        values = given.apply(*layer, given.summary if units is None else units)
+        return values.unflatten(2, (given.bias.shape[1], -1))
 
 
 @dataclass(frozen=True, kw_only=True)

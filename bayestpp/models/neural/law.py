@@ -1,7 +1,6 @@
 """The law of the next event under a neural model, and the likelihood that follows from it."""
 
 from collections.abc import Callable
-from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.data.windows import Cuts
-from bayestpp.models.neural.curves import Curve, KnotCurve
+from bayestpp.models.neural.curves import Curve, KnotCurve, kept
 from bayestpp.models.neural.heads import Given, Head
 from bayestpp.models.neural.layers import Noise
 from bayestpp.models.neural.reading import Reading
@@ -24,7 +23,7 @@ _LONGEST = 1e200  # stands in for an endless wait
 
 
 class HeadLaw:
-    """A head's curve after K histories, `elapsed` (S or 1, K) after their last steps.
+    """A head's curve after K histories, `elapsed` (K,) after their last steps.
 
     A history with neither an event nor an origin has no clock to read, and its `elapsed` is NaN.
     Its hazards stay at their values after one mean gap.
@@ -41,13 +40,13 @@ class HeadLaw:
         member: Tensor | None = None,
     ) -> None:
         weight, bias = (beside(summary, parameters[name]) for name in ("weight", "bias"))
-        since = beside(summary, np.nan_to_num(elapsed))[..., None]
-        risk = None if at_risk.all() else beside(summary, at_risk)
+        since = beside(summary, np.nan_to_num(elapsed))[None, :, None]
+        risk = None if at_risk.all() else beside(summary, at_risk)[None]
         self.curve = head.curve(Given(summary, weight, bias, since, risk, noise, member))
         self.like, timeless = since, np.isnan(elapsed)
         self.timeless = beside(summary, timeless) if timeless.any() else None
 
-    @cached_property
+    @kept
     def _constant(self) -> Curve:
         rates = self.curve.hazard(torch.ones_like(self.like)).mT
         return KnotCurve(rates, self.like, None, rates.new_zeros(1), joined=False)
@@ -57,7 +56,7 @@ class HeadLaw:
         answer = question(self.curve)
         if self.timeless is None:
             return answer
-        timeless = self.timeless.reshape(self.timeless.shape + (1,) * (answer.ndim - 2))
+        timeless = self.timeless.reshape(-1, *[1] * (answer.ndim - 2))
         return torch.where(timeless, question(self._constant), answer)
 
 
@@ -70,9 +69,7 @@ def score(
     member: Tensor | None = None,
 ) -> Tensor:
     """The log-likelihood of each target, (S, K), with `time_scale` as the unit of time."""
-    law = HeadLaw(
-        head, parameters, summary, targets.elapsed[None], targets.at_risk[None], noise, member
-    )
+    law = HeadLaw(head, parameters, summary, targets.elapsed, targets.at_risk, noise, member)
     arrays = targets.length[None, :, None], targets.slots, targets.types
     length, slots, types = (beside(summary, x) for x in arrays)
     return law.ask(lambda curve: curve.score(length, slots, types))
@@ -102,10 +99,10 @@ class NeuralLaw(Law):
         self.at_risk = torch.tensor(self.tokens.windows.at_risk(cuts))[None, :, None]
         self.shape, self.time_scale = (len(member), len(cuts)), self.tokens.time_scale
 
-    @cached_property
+    @kept
     def inner(self) -> HeadLaw:
         summary, member = summaries(self.readings, self.member, self.steps)
-        given = self.elapsed[None], self.at_risk.numpy()[:, :, 0]
+        given = self.elapsed, self.at_risk.numpy()[0, :, 0]
         return HeadLaw(self.head, self.parameters, summary, *given, member=member)
 
     def hazard(self, wait: Tensor) -> Tensor:
@@ -144,9 +141,9 @@ class NeuralLaw(Law):
             last = as_array(weight[own]), as_array(bias[own])
             for k, summary, state in reading.resume(self.steps):
                 covariates = self.tokens.covariates[self.tokens.sequence[self.steps[k]]]
-                net, *inputs = reading.network.compiled(reading.weights, state, covariates)
+                net, states, added = reading.network.compiled(reading.weights, state, covariates)
                 given = self.elapsed[k], plan.at_risk[k], plan.horizon[k]
-                starts = neural_paths.Starts(as_array(summary), *inputs, *given)  # type: ignore[call-arg]
+                starts = neural_paths.Starts(as_array(summary), states, added, *given)
                 rates = np.ascontiguousarray(clockless[own[:, None], k])
                 lengths, waits, types = neural_paths.simulate(
                     net, shape, *last, rates, starts, self.time_scale, plan.rules, rng

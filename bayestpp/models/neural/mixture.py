@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.special import log_ndtr
 
-from bayestpp.models.neural.curves import TINY, Curve
+from bayestpp.models.neural.curves import TINY, Curve, kept
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.heads import Given, Head, Series
 from bayestpp.models.neural.integrals import gauss
@@ -62,7 +62,7 @@ class MixtureHead(Head):
         )
 
     def curve(self, given: Given) -> Curve:
-        return MixtureCurve(self, self.coefficients(given), given)
+        return MixtureCurve(self, given)
 
     def laws(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each component's log weight, location and scale, (..., M), from (..., 3 M)."""
@@ -85,17 +85,18 @@ class MixtureHead(Head):
 
 
 class MixtureCurve(Curve):
-    """The law of a `MixtureHead`, whose `numbers` are (S, K, D, 1 + 3 M)."""
+    """The law of a `MixtureHead`. Each type has a logit, and then the 3 M numbers of its `laws`."""
 
-    def __init__(self, head: MixtureHead, numbers: Tensor, given: Given) -> None:
-        super().__init__(numbers.shape, given.elapsed, given.at_risk, numbers.new_zeros(1))
-        logits = numbers[..., 0]
-        if given.at_risk is not None:
-            logits = logits.masked_fill(~given.at_risk, OUT)
-        self.head, self.numbers, self.log_types = head, numbers, logits.log_softmax(-1)
-        self.live = (
-            numbers.new_ones(1, 1, 1) if given.at_risk is None else given.at_risk.any(-1, True)
-        )
+    def __init__(self, head: MixtureHead, given: Given) -> None:
+        summary, at_risk, self.D = given.summary, given.at_risk, given.bias.shape[1]
+        shape = len(given.weight), summary.shape[1]
+        super().__init__(shape, given.elapsed, at_risk, summary.new_zeros(1))
+        layer = [x.unflatten(-1, (self.D, -1)) for x in head.last_layer(given.weight, given.bias)]
+        logits = given.apply(layer[0][..., 0], layer[1][..., 0], summary)
+        logits = logits if at_risk is None else logits.masked_fill(~at_risk, OUT)
+        self.head, self.given, self.log_types = head, given, logits.log_softmax(-1)
+        self.weight, self.bias = (x[..., 1:] for x in layer)
+        self.live = summary.new_ones(1, 1, 1) if at_risk is None else at_risk.any(-1, True)
 
     def hazard(self, wait: Tensor) -> Tensor:
         time, z = self._standardised(wait)
@@ -124,7 +125,7 @@ class MixtureCurve(Curve):
             total = total.index_put((s, k, q), -torch.log1p(-cdf))
         total = total.clamp(min=0.0) * self.live
         # Inversion takes `hazard` as the slope, so its floor must be integrated too.
-        at_risk = self.numbers.shape[2] if self.at_risk is None else self.at_risk.sum(-1, True)
+        at_risk = self.D if self.at_risk is None else self.at_risk.sum(-1, True)
         return total + TINY * wait * at_risk
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
@@ -141,64 +142,68 @@ class MixtureCurve(Curve):
 
     def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
         """One event after no silence needs only its own type's mixture; the rest need survival."""
-        own = slots * self.numbers.shape[2] + types
+        types, order = types.sort(stable=True)
+        slots, sizes = slots[order], torch.bincount(types, minlength=self.D).tolist()
+        summaries = self.given.summary.index_select(1, slots).split(sizes, 1)
+        by_type = zip(self.weight.unbind(2), self.bias.unbind(1), summaries, strict=True)
         weight, location, scale = self.head.laws(
-            self.numbers.flatten(1, 2).index_select(1, own)[..., 1:]
+            torch.cat([self.given.apply(*x) for x in by_type], 1)
         )
         weight = weight - log_ndtr((location - log(self.head.shift)) / scale)
         time = (self.elapsed + length + self.head.shift)[:, slots]
         each = (weight + _log_density((time.log() - location) / scale, scale, time)).logsumexp(-1)
-        each = each + self.log_types.flatten(1).index_select(1, own)
+        each = each + self.log_types.flatten(1).index_select(1, slots * self.D + types)
         scores = each.new_zeros(self.shape).index_add(1, slots, each)
         counts = torch.bincount(slots, minlength=self.shape[1])
         if not len(rest := ((counts != 1) | (self.elapsed[0, :, 0] > 0)).nonzero()[:, 0]):
             return scores
         weight, location, scale = self._truncated(
-            self.numbers.index_select(1, rest), self.log_types.index_select(1, rest)
+            self.given.summary.index_select(1, rest), self.log_types.index_select(1, rest)
         )
         ends = torch.cat([self.elapsed, self.elapsed + length], -1)[:, rest, :, None, None]
         z = ((ends + self.head.shift).log() - location) / scale
         before, after = (weight + log_ndtr(-z)).logsumexp((-2, -1)).unbind(-1)
         return scores.index_add(1, rest, (1 - counts[rest]) * after - before) * self.live[..., 0]
 
-    def _truncated(self, numbers: Tensor, log_types: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _truncated(self, summary: Tensor, log_types: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log weights over all types that allow for the cut at 0, and laws, (S, K, 1, D, M)."""
-        weight, location, scale = self.head.laws(numbers[:, :, None, :, 1:])
-        kept = log_ndtr((location - log(self.head.shift)) / scale)
-        return log_types[:, :, None, :, None] + weight - kept, location, scale
+        numbers = self.given.apply(self.weight.flatten(2), self.bias.flatten(1), summary)
+        weight, location, scale = self.head.laws(numbers.unflatten(2, (1, self.D, -1)))
+        cut = log_ndtr((location - log(self.head.shift)) / scale)
+        return log_types[:, :, None, :, None] + weight - cut, location, scale
 
-    @cached_property
+    @kept
     def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self._truncated(self.numbers, self.log_types)
+        return self._truncated(self.given.summary, self.log_types)
 
-    @cached_property
+    @kept
     def _survived(self) -> Tensor:
         return log_ndtr(-self._standardised(self.elapsed.new_zeros(()))[1])
 
-    @cached_property
+    @kept
     def _shares(self) -> Tensor:
         """The components' log weights, given the silence so far."""
         weight = self._parts[0] + self._survived
         return weight - weight.logsumexp((-2, -1), keepdim=True)
 
-    @cached_property
+    @kept
     def _weights(self) -> Tensor:
         """The logs of what multiplies each component's whole survival function."""
         return self._shares - self._survived
 
-    @cached_property
+    @kept
     def _heavy(self) -> Tensor:
         return (self._weights > _HEAVY).flatten(-2).any(-1)
 
-    @cached_property
+    @kept
     def _halves(self) -> Tensor:
         return self._weights.clamp(max=_HEAVY).exp() / 2
 
-    @cached_property
+    @kept
     def _peaks(self) -> Tensor:
         return self._weights - self._parts[2].log() - 0.5 * log(2 * pi)
 
-    @cached_property
+    @kept
     def _nearer_tails(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each component's smaller tail at the cut: its side, signed weight and erfc."""
         z = self._standardised(self.elapsed.new_zeros(()))[1]

@@ -56,7 +56,8 @@ class Neural(Model):
     members
         How many networks `fit` trains and pools.
     dropout, weight_decay, learning_rate, batch_size
-        For training. A batch holds `batch_size` rows of at most 64 event times.
+        For training. A batch holds `batch_size` rows of at most 64 event times, or more rows
+        if they are short and very many.
     device
         Where training and forecasts run, such as "cuda". Results are on the CPU.
     weights

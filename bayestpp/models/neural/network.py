@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +20,8 @@ PIECE = 2048
 """About how many steps a sweep reads at a time."""
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True)
+class Piece:
     """T steps of B `runs`: each place's summary, its step and if it is real; and the last state."""
 
     runs: np.ndarray
@@ -68,19 +68,23 @@ class Network:
         weights: Weights,
         steps: Steps,
         state: Tensor,
-        count: np.ndarray,
+        count: np.ndarray | None,
         noise: Noise | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Each step's summary, (T, B, F), and each sequence's state after `count` (B,) steps."""
+        """Each step's summary, (T, B, F), and each sequence's state after `count` (B,) steps.
+
+        Without a `count`, the state stays as it was.
+        """
         drop = noise.drop if noise else lambda x: x
         gaps = beside(state, np.nan_to_num(steps.gaps).clip(max=1e3))
         x = self._embed(weights, steps)
         history, memory = self.encoder.run(weights, drop(x), gaps, state)
         if not isinstance(self.head, CellHead):  # which reads the cells themselves
             history = torch.cat([drop(self.encoder.read(history)), x], -1)
-        last = (count + np.arange(len(state))[:, None]) * len(count) + np.arange(len(count))
-        memory = torch.cat([state, memory]).flatten(0, 1)
-        state = memory.index_select(0, beside(state, last.ravel())).view_as(state)
+        if count is not None:
+            last = (count + np.arange(len(state))[:, None]) * len(count) + np.arange(len(count))
+            memory = torch.cat([state, memory]).flatten(0, 1)
+            state = memory.index_select(0, beside(state, last.ravel())).view_as(state)
         return self.head.summarise(weights, history), state
 
     def _embed(self, weights: Weights, steps: Steps) -> Tensor:
