@@ -35,13 +35,14 @@ def log_score(draws: Draws, groups: Groups, thin: bool = True) -> Score:
     """The log of each group's mean likelihood.
 
     With `thin`, large data take the leading draws only, doubling them until the estimated bias and
-    Monte Carlo error per event are both under `TOLERANCE`.
+    Monte Carlo error per event are both under `TOLERANCE`, or a tenth of it while draws are cheap.
     """
     model, windows, S = draws.model, draws.windows, len(draws)
     cost, events = len(windows.intervals) * model.law_size, max(windows.num_scored.sum(), 1)
     first = second = torch.full((groups.count,), -inf, dtype=torch.float64)
     totals, done = [], 0
-    goal = min(max(int(ALL_DRAWS / cost), 16), S) if thin else S
+    affordable = int(ALL_DRAWS / cost)
+    goal = min(max(affordable // 16, 8), S) if thin and affordable < S else S
     while True:
         for some in _batches(draws[done:goal]):
             values = model.score(some.parameters, windows, groups)
@@ -51,7 +52,8 @@ def log_score(draws: Draws, groups: Groups, thin: bool = True) -> Score:
         spread = float((goal * (second - 2 * first).exp() - 1).nan_to_num(0.0).sum()) / events
         missed = 1 / goal - 1 / S
         noise = float(torch.cat(totals).var(correction=0) * missed) ** 0.5 / events
-        if goal == S or (spread * missed / 2 < TOLERANCE and noise < TOLERANCE):
+        tolerance = TOLERANCE / 10 if goal < affordable else TOLERANCE
+        if goal == S or (spread * missed / 2 < tolerance and noise < tolerance):
             return Score((first - log(goal)).numpy(), goal, spread)
         done, goal = goal, min(2 * goal, S)
 

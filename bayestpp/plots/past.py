@@ -65,8 +65,9 @@ def _scores(ax: "Axes", data: StepData) -> "Axes":
     scores, entries = scores.groupby(["who", "step"], as_index=False).mean(), []
     for label in sorted(labels.value_counts().index[: subset.MOST_CURVES]):
         own = scores[(labels == label).to_numpy()[scores["who"]]]
-        own = own.groupby("step")["score"].describe(percentiles=[0.25, 0.75])[:2_000]
-        line = canvas.ribbon(ax, own.index, own["mean"], own["25%"], own["75%"])
+        steps = own.groupby("step")["score"]
+        curves = [x.iloc[:2_000] for x in (steps.mean(), *map(steps.quantile, (0.25, 0.75)))]
+        line = canvas.ribbon(ax, curves[0].index, *curves)
         entries.append((line, f"label {canvas.short(label)}"))
     canvas.legend(ax, entries if data.labels is not None else [])
     ax.locator_params("x", integer=True)

@@ -12,8 +12,6 @@ from bayestpp.scans.jit import inline, jit
 SLACK = 1 - 1e-9
 """A lag on a knot belongs to the piece before it, even when rounding puts it just beyond."""
 
-_GAUSS = (0.5 - 0.5 / 3**0.5, 0.5 + 0.5 / 3**0.5)  # exact up to cubics
-
 
 class Pieces(NamedTuple):
     """M piecewise polynomials of degree 3 at most, which are 0 beyond the last knot.
@@ -35,12 +33,15 @@ def basis_sums(
     `ages` and `sources` are (K, H), with an infinite age as padding, and `waits` is (K, Q).
     Returns (K, Q, D * M).
     """
-    sums = np.zeros((*waits.shape, D * pieces.table.shape[2]))
-    for k in range(len(waits)):
-        for q in range(waits.shape[1]):
+    (K, Q), (knots, table) = waits.shape, pieces
+    sums, moments = np.zeros((K * Q, D * table.shape[2])), np.zeros((D, len(table), 4))
+    for k in range(K):
+        for q in range(Q):
             for h in range(ages.shape[1]):
-                _add(sums[k, q], pieces, sources[k, h], ages[k, h], waits[k, q], area)
-    return sums
+                if ages[k, h] < np.inf:
+                    _add(moments, knots, sources[k, h], ages[k, h], waits[k, q], area)
+            _flush(moments, table, sums, k * Q + q)
+    return sums.reshape(K, Q, D * table.shape[2])
 
 
 @jit
@@ -56,43 +57,51 @@ def packed_sums(
     area: bool,
 ) -> np.ndarray:
     """`basis_sums` over the events `first[k]:upto[k]`, at `now[k]`, for one wait each."""
-    sums = np.zeros((len(now), D * pieces.table.shape[2]))
+    knots, table = pieces
+    sums, moments = np.zeros((len(now), D * table.shape[2])), np.zeros((D, len(table), 4))
     for k in range(len(now)):
         for j in range(first[k], upto[k]):
-            _add(sums[k], pieces, types[j], now[k] - times[j], waits[k], area)
+            _add(moments, knots, types[j], now[k] - times[j], waits[k], area)
+        _flush(moments, table, sums, k)
     return sums
 
 
 @inline
 def _add(
-    sums: np.ndarray, pieces: Pieces, source: int, age: float, wait: float, area: bool
+    moments: np.ndarray, knots: np.ndarray, source: int, age: float, wait: float, area: bool
 ) -> None:
-    knots, table = pieces
-    lag = age if area else (age + wait) * SLACK
-    if lag > knots[-1]:
-        return
-    for p in range(max(int(np.searchsorted(knots, lag)) - 1, 0), len(table)):
+    """Add an event's powers of the lag into a piece, or their integrals, to (D, pieces, 4)."""
+    lag, s, first = age if area else (age + wait) * SLACK, np.uint64(source), 0
+    for p in range(1, len(knots)):
+        first += lag > knots[p]
+    for p in range(np.uint64(first), np.uint64(len(knots) - 1)):  # type: ignore[assignment]
+        start, weight, a = knots[p] - age, 1.0, age + wait - knots[p]
+        b = a
+        if area:
+            if start > wait:
+                return
+            a, weight = max(-start, 0.0), min(knots[p + np.uint64(1)] - age, wait) - max(start, 0.0)
+            b = a + weight
+        moments[s, p, 0] += weight  # times the means of the powers from a to b
+        moments[s, p, 1] += weight * (a + b) * 0.5
+        moments[s, p, 2] += weight * (a * a + a * b + b * b) * (1 / 3)
+        moments[s, p, 3] += weight * (a + b) * (a * a + b * b) * 0.25
         if not area:
-            _add_piece(sums, table, source, p, age + wait - knots[p], 1.0)
             return
-        low, high = max(knots[p] - age, 0.0), min(knots[p + 1] - age, wait)
-        if low > wait:
-            return
-        for node in _GAUSS:
-            x = age + low + node * (high - low) - knots[p]
-            _add_piece(sums, table, source, p, x, (high - low) / 2)
 
 
 @inline
-def _add_piece(
-    sums: np.ndarray, table: np.ndarray, source: int, p: int, x: float, weight: float
-) -> None:
-    _, order, M = table.shape
-    for m in range(p, min(p + order, M)):
-        value = 0.0
-        for k in range(order - 1, -1, -1):
-            value = value * x + table[p, k, m]
-        sums[source * M + m] += weight * value
+def _flush(moments: np.ndarray, table: np.ndarray, sums: np.ndarray, row: int) -> None:
+    """Move `moments` into a row of `sums`."""
+    P, order, M = table.shape
+    for s in range(len(moments)):
+        for p in range(P):
+            if moments[s, p, 0] != 0:
+                for m in range(p, min(p + order, M)):
+                    for k in range(order):
+                        sums[row, s * M + m] += table[p, k, m] * moments[s, p, k]
+                for k in range(4):
+                    moments[s, p, k] = 0.0
 
 
 def row_products(features: np.ndarray, index: np.ndarray, weights: Tensor) -> Tensor:

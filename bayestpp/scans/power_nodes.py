@@ -48,19 +48,23 @@ def nodes_for(span: float, c: float, p: float, tolerance: float) -> Nodes | None
     """
     if not (1e-290 < c < 1e290 and 0 < p < 1e6):
         return None
-    digits, step = -math.log(tolerance), 0.5
-    while _log_error(step, p) > -digits:
-        step *= 0.8
+    digits = -math.log(tolerance)
+    step = _step_for(p, digits)
     fastest = (p + digits + math.sqrt(2 * p * digits)) / c
     size = SLOW + max(math.log(fastest) + math.log(span), 0.0) / step
     return Nodes(span, step, 8 * math.ceil(size / 8)) if size <= MOST_NODES else None
 
 
-def _log_error(step: float, p: float) -> float:
-    """The trapezoid rule's error, by Stirling's formula."""
-    y = 2 * math.pi / step
-    size = (p - 0.5) * math.log(math.hypot(p, y)) - y * math.atan2(y, p) - p
-    return size + math.log(8 * math.pi) / 2 - math.lgamma(p)
+@jit
+def _step_for(p: float, digits: float) -> float:
+    """A step at which the trapezoid rule's error, by Stirling's formula, is exp(-`digits`)."""
+    step = 0.5
+    while True:
+        y = 2 * math.pi / step
+        size = (p - 0.5) * math.log(math.hypot(p, y)) - y * math.atan2(y, p) - p
+        if not size + math.log(8 * math.pi) / 2 - math.lgamma(p) > -digits:
+            return step
+        step *= 0.8
 
 
 def heights(nodes: Nodes, c: np.ndarray, p: np.ndarray) -> np.ndarray:

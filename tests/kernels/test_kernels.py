@@ -1,7 +1,7 @@
 """Kernels and links against direct sums, beyond the small cases of the contract."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -257,3 +257,19 @@ def test_default_priors_rarely_explode(name, D):
 def test_bad_options_are_refused(build, message):
     with pytest.raises(tpp.ModelError, match=message):
         build()
+
+
+def test_a_long_history_has_the_children_that_its_power_law_expects():
+    data, alpha, copies = (
+        [bursty(3000), bursty(1, 1), bursty(37, 2)],
+        [[0.1, 0.6], [0.3, 0.0]],
+        4000,
+    )
+    values = {"mu": np.ones((copies, 2)), "alpha": alpha, "delay": 0.5, "tail": 0.3}
+    draws = tpp.Hawkes(kernel=tpp.PowerLaw()).at(**values).on(data)
+    born = draws.law(draws.windows.present).trail.children(np.random.default_rng(0))
+    for (b, one), wait, d in product(enumerate(data), [0.5, 30.0, 1e4, np.inf], range(2)):
+        left = [(1 + (one.T_obs + w - one.time_points) / 0.5) ** -0.3 for w in (0.0, wait)]
+        expected = copies * np.array(alpha)[d, one.event_types] @ (left[0] - left[1])
+        count = ((born.path % 3 == b) & (born.type == d) & (born.wait <= wait)).sum()
+        assert abs(count - expected) <= 4 * np.sqrt(expected)

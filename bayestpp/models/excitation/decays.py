@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from bayestpp.models.excitation.base import (
     Drive,
     Excitation,
     Panels,
-    RecentEvents,
     Terms,
     Trail,
     scored_cuts,
@@ -162,7 +160,7 @@ class Power(Excitation):
         sums = power_cuts.excitation_at(
             self.c[:, 0], self.p[:, 0], None, windows, cuts, pooled=False
         )
-        return PowerTrail(self.gain, sums, partial(RecentEvents.at, self, windows, cuts))
+        return PowerTrail(self, sums, windows, cuts)
 
     def rivals(self, windows: Windows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return latest_of_each_type(windows)
@@ -186,20 +184,44 @@ class Power(Excitation):
 
 @dataclass(frozen=True)
 class PowerTrail(Trail):
-    """Each source's `sums`, times `gain`. `events()` lists the history, for simulation."""
+    """Each source's `sums` at the `cuts`, times the kernel's gain."""
 
-    gain: Tensor
+    power: Power
     sums: power_cuts.Excitation
-    events: partial[RecentEvents]
+    windows: Windows
+    cuts: Cuts
 
     def hazard(self, wait: Tensor) -> Tensor:
-        return self.sums.value(wait) @ self.gain.mT[:, None]
+        return self.sums.value(wait) @ self.power.gain.mT[:, None]
 
     def cumulative(self, wait: Tensor) -> Tensor:
-        return self.sums.integral(wait) @ self.gain.mT[:, None]
+        return self.sums.integral(wait) @ self.power.gain.mT[:, None]
 
     def children(self, rng: np.random.Generator) -> Births:
-        return self.events().children(rng)
+        """Counting back from a cut, events are taken in runs that double in length.
+
+        A run's candidates are its children at lags past its youngest age, as if each of its events
+        were of the most fertile type. That wastes few, however long the history is.
+        """
+        windows, cuts, power = self.windows, self.cuts, self.power
+        depth = cuts.upto - windows.offsets[cuts.sequence]
+        cut, run = np.nonzero(depth[:, None] >= 2 ** np.arange(int(depth.max()).bit_length()))
+        youngest, size = cuts.upto[cut] - 2**run, np.minimum(2**run, depth[cut] + 1 - 2**run)
+        c, tail = (x.numpy(force=True)[:, 0] for x in (power.c, power.tail))
+        ladder = power.matrix().numpy(force=True).cumsum(1)
+        most, past = ladder[:, -1].max(1), c + (cuts.time[cut] - windows.times[youngest])
+        means = most[:, None] * size * (past / c) ** -tail
+        check_room(int(min(means.sum(), 1e18)))
+        flat = np.repeat(np.arange(means.size), rng.poisson(means).ravel())
+        draw, j = np.unravel_index(flat, means.shape)
+        parent = youngest[j] - rng.integers(size[j])
+        with np.errstate(over="ignore"):
+            beyond = past[draw, j] * np.expm1(rng.standard_exponential(len(j)) / tail[draw, 0])
+        wait = beyond - (windows.times[youngest[j]] - windows.times[parent])
+        point = most[draw] * rng.random(len(j))
+        target = (ladder[draw, :, windows.types[parent]] <= point[:, None]).sum(1)
+        born = Births(draw * len(cuts) + cut[j], wait, target)
+        return born.where((wait > 0) & (target < power.D))
 
 
 def latest_of_each_type(windows: Windows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
