@@ -11,7 +11,7 @@ from bayestpp.models.magnitudes import MagnitudeRange
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
 from bayestpp.process.numerics import times_wait
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Paths, Plan, compiled
 from bayestpp.scans.aftershocks import simulate_etas
 from bayestpp.scans.power_cuts import Excitation
 
@@ -66,19 +66,10 @@ class AftershockLaw(Law):
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         values, past, sizes = self.parameters, self.history, self.magnitudes
         columns = (values["mu"], gain_of(values), values["c"], values["p"], values["alpha"])
-        tensors = (
-            torch.stack([*columns, beta_of(values)], 1),
-            self.shares,
-            past.rates,
-            *(x[:, :, 0] for x in (past.mass, past.total, past.age)),
-        )
-        lengths, waits, types, magnitudes = simulate_etas(
-            *(x.contiguous().numpy(force=True) for x in tensors),
-            past.far,
-            (sizes.lowest, sizes.step, sizes.width, self.reference),
-            plan.horizon,
-            *plan.rules,
-            rng,
-        )
-        check_room(len(waits))
-        return Paths(lengths, waits, types, magnitudes.round(10) if sizes.step else magnitudes)
+        history = past.rates, *(x[:, :, 0] for x in (past.mass, past.total, past.age)), past.far
+        law = torch.stack([*columns, beta_of(values)], 1), self.shares, *history
+        bounds = (sizes.lowest, sizes.step, sizes.width, self.reference)
+        paths = compiled(simulate_etas, *law, bounds, plan, rng)
+        if sizes.step and paths.magnitudes is not None:
+            paths.magnitudes.round(10, out=paths.magnitudes)
+        return paths

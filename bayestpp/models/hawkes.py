@@ -11,11 +11,11 @@ from torch import Tensor
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import ModelError
 from bayestpp.models.excitation import linked
+from bayestpp.models.excitation.added_law import AddedLaw
 from bayestpp.models.excitation.base import Excitation
-from bayestpp.models.excitation.linear import AddedLaw
+from bayestpp.models.excitation.decay_law import DecayLaw
 from bayestpp.models.excitation.linked_law import LinkedLaw
 from bayestpp.models.excitation.start import newton_start
-from bayestpp.models.laws import DecayLaw
 from bayestpp.models.parts import excited
 from bayestpp.models.parts.background import WithBaseline
 from bayestpp.models.parts.kernels import Exponential, Kernel

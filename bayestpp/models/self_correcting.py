@@ -20,7 +20,7 @@ from bayestpp.models.priors import HalfStudentT, number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Paths, Plan, compiled
 from bayestpp.scans.bridge import fused
 from bayestpp.scans.correcting import correcting_scan, simulate_correcting
 
@@ -147,8 +147,4 @@ class CorrectingLaw(Law):
         return values.masked_fill(forever, inf)
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
-        arrays = (x.contiguous().numpy(force=True) for x in (self.level, self.slope, self.alpha))
-        rules = plan.horizon, *plan.rules
-        paths = Paths(*simulate_correcting(*arrays, *rules, rng))
-        check_room(len(paths.waits))
-        return paths
+        return compiled(simulate_correcting, self.level, self.slope, self.alpha, plan, rng)

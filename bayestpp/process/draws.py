@@ -78,7 +78,8 @@ class Draws:
         """Continue each cut under each draw, for a wait of `horizon` or for `most` events."""
         windows = self.windows
         at_risk, horizon = windows.at_risk(cuts).copy(), np.full(len(cuts), horizon, dtype=float)
-        plan = Plan(horizon, most, at_risk, windows.schema.terminating, windows.absorbing)
+        most, room = (int(min(x, 2**60)) for x in (most, limits.MAX_SIMULATED_EVENTS))
+        plan = Plan(horizon, most, at_risk, windows.schema.terminating, windows.absorbing, room)
         with torch.no_grad():
             parts = blocks(len(self), self.model.law_size * len(cuts))
             return Paths.join([self[s].law(cuts).simulate(plan, rng) for s in parts])

@@ -1,44 +1,17 @@
 """Simulated continuations of histories."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from bayestpp import limits
+from bayestpp.scans.plans import Plan
 
 if TYPE_CHECKING:
     from bayestpp.process.law import Law
-
-
-@dataclass(frozen=True)
-class Plan:
-    """When to stop each of K continuations.
-
-    Attributes
-    ----------
-    horizon
-        The longest wait, which may be inf, (K,).
-    most
-        The most events in one path.
-    at_risk
-        The types that can fire at the start, (K, D).
-    terminating, absorbing
-        Whether a type stops once it has fired, and which types (D,) stop all.
-    """
-
-    horizon: np.ndarray
-    most: int
-    at_risk: np.ndarray
-    terminating: bool
-    absorbing: np.ndarray
-
-    @property
-    def rules(self) -> tuple[int, bool, np.ndarray, int]:
-        """What every compiled simulator takes after the horizon; last, the room for events."""
-        return self.most, self.terminating, self.absorbing, limits.MAX_SIMULATED_EVENTS
 
 
 @dataclass(frozen=True)
@@ -50,6 +23,9 @@ class Paths:
     types: np.ndarray
     magnitudes: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        check_room(len(self.waits))
+
     @staticmethod
     def join(blocks: Sequence["Paths"]) -> "Paths":
         """Stack blocks of draws."""
@@ -57,6 +33,15 @@ class Paths:
             return blocks[0]
         columns = zip(*(vars(block).values() for block in blocks), strict=True)
         return Paths(*(None if x[0] is None else np.concatenate(x) for x in columns))  # type: ignore[arg-type]
+
+
+def compiled(simulator: Callable[..., Any], *arguments: Any) -> Paths:
+    """The paths from one of the simulators in `scans`, which takes tensors as arrays."""
+    return Paths(*simulator(*map(as_argument, arguments)))
+
+
+def as_argument(x: Any) -> Any:
+    return np.ascontiguousarray(x.numpy(force=True)) if isinstance(x, torch.Tensor) else x
 
 
 def check_room(events: int) -> None:

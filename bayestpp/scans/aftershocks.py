@@ -6,6 +6,7 @@ import numpy as np
 
 from bayestpp.scans.arithmetic import decay
 from bayestpp.scans.jit import inline, jit
+from bayestpp.scans.plans import Plan, grown
 
 _OUTSIDE = -1.0  # in place of a productivity: the background, and the history's own aftershocks
 
@@ -56,14 +57,10 @@ def simulate_etas(
     age: np.ndarray,
     far: float,
     magnitudes: tuple[float, float, float, float],
-    horizon: np.ndarray,
-    most: int,
-    terminating: bool,
-    absorbing: np.ndarray,
-    room: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Continue K histories under each of S draws, for at most `most` events a path.
+    """Continue K histories under each of S draws. Magnitudes are returned too.
 
     Each event's aftershocks are drawn one at a time, as they fall due: with p <= 1 there is no end
     to them.
@@ -79,13 +76,6 @@ def simulate_etas(
         The histories as in `power_cuts.Excitation`, without `gain`: (M,), (S, K, M), (S, K) twice.
     magnitudes
         The lowest, the step, the width of their range, and the reference.
-    room
-        Give up once more events than this are held.
-
-    Returns
-    -------
-    lengths, waits, types, magnitudes
-        (S, K), then the events of all paths in turn.
     """
     (S, K, D), (lowest, step, width, reference) = shares.shape, magnitudes
     lengths, size = np.zeros((S, K), np.int64), 0
@@ -94,12 +84,12 @@ def simulate_etas(
         mu, gain, c, p, alpha, beta = parameters[s]
         inside = np.expm1(-beta * width)
         for k in range(K):
-            share, end, past = shares[s, k].copy(), horizon[k], gain * mass[s, k]
+            share, end, past = shares[s, k].copy(), plan.horizon[k], gain * mass[s, k]
             scalars = (mu, c, p, far, gain * total[s, k], age[s, k])
             # A heap of each source's next aftershock: its time, lag, source's time and gain.
             pending = [(_next_outside(0.0, end, rates, past, scalars, rng), 0.0, 0.0, _OUTSIDE)]
             count, living = 0, share.max() > 0.0
-            while count < most and living and pending[0][0] < np.inf:
+            while count < plan.most and living and pending[0][0] < np.inf:
                 now, lag, born, strength = heapq.heappop(pending)
                 if strength == _OUTSIDE:
                     due = _next_outside(now, end, rates, past, scalars, rng)
@@ -116,16 +106,15 @@ def simulate_etas(
                 excess = -np.log1p(rng.random() * inside) / beta
                 magnitude = lowest + (step * np.floor(excess / step) if step else excess)
                 if size == len(waits):
-                    if size > room:
+                    if size > plan.room:
                         return lengths, waits, types, sizes
-                    waits, types = np.concatenate((waits, waits)), np.concatenate((types, types))
-                    sizes = np.concatenate((sizes, sizes))
+                    waits, types, sizes = grown(waits), grown(types), grown(sizes)
                 waits[size], types[size], sizes[size] = now, d, magnitude
                 size, count = size + 1, count + 1
-                if terminating:
+                if plan.terminating:
                     share[d] = 0.0
                     living = share.max() > 0.0
-                living = living and not absorbing[d]
+                living = living and not plan.absorbing[d]
                 strength = gain * np.exp(alpha * (magnitude - reference))
                 lag = _next_lag(0.0, strength, c, p, rng.standard_exponential())
                 if now + lag <= end:

@@ -48,15 +48,3 @@ def add_log(total: float, product: float, factor: float) -> tuple[float, float]:
     if 1e-200 < grown < 1e200:
         return total, grown
     return total + np.log(product) + np.log(factor), 1.0
-
-
-@inline
-def choose(weights: np.ndarray, u: float) -> int:
-    """The index at which the running sum passes `u`; never one of weight 0."""
-    chosen = 0
-    for k in range(len(weights)):
-        if weights[k] > 0:
-            chosen, u = k, u - weights[k]
-            if u < 0:
-                break
-    return chosen

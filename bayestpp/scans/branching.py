@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayestpp.scans.jit import inline, jit
+from bayestpp.scans.plans import Plan, grown
 
 _SMALL_LITTER = 10.0
 
@@ -49,15 +50,10 @@ def simulate_exponential(
     alpha: np.ndarray,
     beta: np.ndarray,
     mass: np.ndarray,
-    at_risk: np.ndarray,
-    horizon: np.ndarray,
-    most: int,
-    terminating: bool,
-    absorbing: np.ndarray,
-    room: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Continue K histories under each of S draws, for at most `most` events a path.
+    """Continue K histories under each of S draws.
 
     Parameters
     ----------
@@ -65,15 +61,6 @@ def simulate_exponential(
         (S, K, D), (S, D, D) and (S, D, D).
     mass
         Children still expected of each history, (S, K, D, J); they decay at `beta[:, :, :J]`.
-    at_risk, horizon
-        (K, D) and (K,).
-    room
-        Give up once more events than this are held.
-
-    Returns
-    -------
-    lengths, waits, types
-        (S, K), then the events of all paths in turn.
     """
     S, K, D, J = mass.shape
     lengths, size = np.zeros((S, K), np.int64), 0
@@ -82,32 +69,24 @@ def simulate_exponential(
     for draw in range(S):
         children = alpha[draw].T.copy()
         litters = children.sum(1)
-        family = (children, litters, np.exp(-litters), beta[draw], terminating, absorbing)
+        family = (children, litters, np.exp(-litters), beta[draw], plan.terminating, plan.absorbing)
         for k in range(K):
             for d in range(D):
-                alive[d] = at_risk[k, d]
+                alive[d] = plan.at_risk[k, d]
                 for j in range(J):
                     pressure[d, j] = rng.poisson(mass[draw, k, d, j]) * beta[draw, d, j]
             now, first = 0.0, size
             while True:
-                stop = min(len(waits), first + most)
-                state = (mu[draw, k], pressure, alive, now, horizon[k])
+                stop = min(len(waits), first + plan.most)
+                state = (mu[draw, k], pressure, alive, now, plan.horizon[k])
                 size, now = _race(family, state, waits, types, size, stop, rng)
-                if size < stop or size == first + most:
+                if size < stop or size == first + plan.most:
                     break
-                if size > room:
+                if size > plan.room:
                     return lengths, waits, types
-                waits, types = _grown(waits), _grown(types)
+                waits, types = grown(waits), grown(types)
             lengths[draw, k] = size - first
     return lengths, waits[:size], types[:size]
-
-
-@jit
-def _grown(array: np.ndarray) -> np.ndarray:
-    larger = np.empty(4 * len(array), array.dtype)  # pages cost nothing until they are written
-    for i in range(len(array)):
-        larger[i] = array[i]
-    return larger
 
 
 @jit

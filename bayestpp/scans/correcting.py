@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from bayestpp.scans.jit import inline, jit
+from bayestpp.scans.plans import Plan, grown
 
 
 @inline
@@ -95,37 +96,33 @@ def simulate_correcting(
     log_rate: np.ndarray,
     growth: np.ndarray,
     alpha: np.ndarray,
-    horizon: np.ndarray,
-    most: int,
-    terminating: bool,
-    absorbing: np.ndarray,
-    room: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Continue K histories under S draws from `log_rate` (S, K, D), or stop past `room` events."""
+    """Continue K histories under S draws from `log_rate` (S, K, D)."""
     S, K, D = log_rate.shape
     lengths, size = np.zeros((S, K), np.int64), 0
     waits, types = np.empty(1024), np.empty(1024, np.int64)
     for s in range(S):
         for k in range(K):
             x, now = log_rate[s, k].copy(), 0.0
-            while lengths[s, k] < most and size <= room:
+            while lengths[s, k] < plan.most and size <= plan.room:
                 gap, kind = np.inf, 0
                 for d in range(D):
                     wait = _wait(x[d], growth[s, d], rng.standard_exponential())
                     if wait < gap:
                         gap, kind = wait, d
                 now += gap
-                if now > horizon[k] or now == np.inf:
+                if now > plan.horizon[k] or now == np.inf:
                     break
                 if size == len(waits):
-                    waits, types = np.concatenate((waits, waits)), np.concatenate((types, types))
+                    waits, types = grown(waits), grown(types)
                 waits[size], types[size] = now, kind
                 size, lengths[s, k] = size + 1, lengths[s, k] + 1
-                if absorbing[kind]:
+                if plan.absorbing[kind]:
                     break
                 for d in range(D):
                     x[d] += growth[s, d] * gap - alpha[s, d, kind]
-                if terminating:
+                if plan.terminating:
                     x[kind] = -np.inf
     return lengths, waits[:size], types[:size]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayestpp.scans.arithmetic import choose
 from bayestpp.scans.jit import inline, jit
+from bayestpp.scans.plans import Plan, choose
 
 
 @jit
@@ -47,15 +47,13 @@ def simulate_visits(
     transition: np.ndarray,
     attendance: np.ndarray,
     step: np.ndarray,
-    horizon: np.ndarray,
-    most: int,
-    room: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, ...]:
     """The observed steps after `step` (K,), whose successor has the state law `coming` (P, K, S).
 
     `attendance` is (P, T, S), and its last step holds from then on. Returns the number of visits
-    of each path, (P, K), and each visit's wait and state. It stops once `room` is passed.
+    of each path, (P, K), and each visit's wait and state.
     """
     (P, K, _), T = coming.shape, attendance.shape[1]
     lengths, waits, states = np.zeros((P, K), np.int64), [0][:0], [0][:0]
@@ -63,7 +61,7 @@ def simulate_visits(
         alive = _leads_to(attendance[p, -1] > 0, transition[p])
         for k in range(K):
             state, wait = choose(coming[p, k], rng.random()), 1
-            while wait <= horizon[k] and lengths[p, k] < most and len(waits) <= room:
+            while wait <= plan.horizon[k] and lengths[p, k] < plan.most and len(waits) <= plan.room:
                 now = min(step[k] + wait, T - 1)
                 if now == T - 1 and not alive[state]:
                     break
@@ -80,26 +78,21 @@ def simulate_modulated(
     state_probs: np.ndarray,
     rates: np.ndarray,
     switching: np.ndarray,
-    at_risk: np.ndarray,
-    horizon: np.ndarray,
-    most: int,
-    terminating: bool,
-    absorbing: np.ndarray,
-    room: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, ...]:
-    """Events of a Markov-modulated process from `state_probs` (P, K, S), as `Paths` holds them."""
+    """Events of a Markov-modulated process from `state_probs` (P, K, S)."""
     P, K, _ = state_probs.shape
     lengths, waits, types = np.zeros((P, K), np.int64), [0.0][:0], [0][:0]
     for p in range(P):
         leaving = switching[p].sum(1)
         for k in range(K):
             state, now = choose(state_probs[p, k], rng.random()), 0.0
-            live = rates[p] * at_risk[k]
+            live = rates[p] * plan.at_risk[k]
             firing, alive = _can_fire(live, switching[p])
-            while alive[state] and lengths[p, k] < most and len(waits) <= room:
+            while alive[state] and lengths[p, k] < plan.most and len(waits) <= plan.room:
                 now += rng.standard_exponential() / (firing[state] + leaving[state])
-                if now > horizon[k]:
+                if now > plan.horizon[k]:
                     break
                 u = rng.random() * (firing[state] + leaving[state])
                 if u < leaving[state]:
@@ -109,9 +102,9 @@ def simulate_modulated(
                 waits.append(now)
                 types.append(mark)
                 lengths[p, k] += 1
-                if absorbing[mark]:
+                if plan.absorbing[mark]:
                     break
-                if terminating:
+                if plan.terminating:
                     live[:, mark] = 0.0
                     firing, alive = _can_fire(live, switching[p])
     return lengths, np.array(waits), np.array(types)

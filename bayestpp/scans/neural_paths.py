@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestpp.scans.arithmetic import choose, decay
+from bayestpp.scans.arithmetic import decay
 from bayestpp.scans.jit import jit, reordered
 from bayestpp.scans.neural_steps import Net, advance
+from bayestpp.scans.plans import Plan, choose
 from bayestpp.scans.recurrent import product, tanh
 
 STEPS, SPLINE, LOG_LINEAR, SOFTPLUS_LINEAR, SOFTPLUS_DECAY, MIXTURE, MLP, CELL = range(8)
@@ -30,15 +31,13 @@ class Shape(NamedTuple):
 class Starts(NamedTuple):
     """K histories: a network's `summary` and `state` of each, and its embedded `covariates`.
 
-    `horizon` is in the data's unit. Where `elapsed` is NaN there is no clock yet.
+    Where `elapsed` is NaN there is no clock yet.
     """
 
     summary: np.ndarray
     state: np.ndarray
     covariates: np.ndarray
     elapsed: np.ndarray
-    at_risk: np.ndarray
-    horizon: np.ndarray
 
 
 @jit
@@ -50,7 +49,7 @@ def simulate(
     clockless: np.ndarray,
     starts: Starts,
     time_scale: float,
-    rules: tuple[int, bool, np.ndarray, int],
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The lengths (S, K), waits and types of the paths under S draws that share a network.
@@ -58,12 +57,12 @@ def simulate(
     The last layer is `weight` (S, F, D J) and `bias` (S, D J). `clockless` (S, K, D) holds the
     constant hazards of histories without a clock.
     """
-    (most, terminating, absorbing, room), (K, D) = rules, starts.at_risk.shape
+    K, D = plan.at_risk.shape
     lengths, waits, types = np.zeros((len(weight), K), np.int64), [0.0][:0], [0][:0]
     for s, k in np.ndindex(len(weight), K):
-        state, at_risk = starts.state[k].copy(), starts.at_risk[k].copy()
+        state, at_risk = starts.state[k].copy(), plan.at_risk[k].copy()
         summary, elapsed, now, left = starts.summary[k], starts.elapsed[k], 0.0, at_risk.sum()
-        while left and lengths[s, k] < most and len(waits) <= room:
+        while left and lengths[s, k] < plan.most and len(waits) <= plan.room:
             if isnan(elapsed):
                 total = clockless[s, k].sum()
                 wait = rng.standard_exponential() / total
@@ -74,14 +73,14 @@ def simulate(
             else:
                 wait, mark = _thin(shape, summary, weight[s], bias[s], elapsed, at_risk, rng)
             now += wait * time_scale
-            if not (now <= starts.horizon[k] and now < inf):
+            if not (now <= plan.horizon[k] and now < inf):
                 break
             waits.append(now)
             types.append(mark)
             lengths[s, k] += 1
-            if terminating:
+            if plan.terminating:
                 at_risk[mark], left = False, left - 1
-            if absorbing[mark] or lengths[s, k] == most:
+            if plan.absorbing[mark] or lengths[s, k] == plan.most:
                 break
             summary = advance(
                 net, state, lengths[s, k] - 1, elapsed + wait, mark, starts.covariates[k]

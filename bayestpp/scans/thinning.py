@@ -11,6 +11,7 @@ import numpy as np
 
 from bayestpp.scans.arithmetic import decay
 from bayestpp.scans.jit import inline, jit
+from bayestpp.scans.plans import Plan
 from bayestpp.scans.quadrature import FAR, link_and_slope
 from bayestpp.scans.sweep import stride_for
 
@@ -146,17 +147,10 @@ def simulate_linked(
     decaying: DecayingTerms,
     polynomial: PolynomialTerms,
     at_risk: np.ndarray,
-    horizon: np.ndarray,
-    most: int,
-    terminating: bool,
-    absorbing: np.ndarray,
-    room: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Continue K histories under S draws; `base` and `at_risk` are (S, K, D).
-
-    Returns the lengths (S, K), then all waits and types. It gives up past `room` events.
-    """
+    """Continue K histories under S draws; `base` and `at_risk` are (S, K, D)."""
     (S, K, _), (knots, table, ages, sources) = base.shape, polynomial
     lengths, born = np.zeros((S, K), np.int64), [(0.0, 0)][:0]
     for s in range(S):
@@ -165,9 +159,9 @@ def simulate_linked(
             for h in range(ages.shape[1] - 1, -1, -1):
                 if ages[k, h] < np.inf:
                     events.append((-ages[k, h], sources[k, h]))
-            seen, left = len(events), min(most, room + 1 - len(born))
+            seen, left = len(events), min(plan.most, plan.room + 1 - len(born))
             terms = (decaying.heights[s, k].copy(), decaying.rates[s], decaying.jumps[s])
-            rules = (at_risk[s, k].copy(), horizon[k], left, terminating, absorbing)
+            rules = (at_risk[s, k].copy(), plan.horizon[k], left, plan.terminating, plan.absorbing)
             _path(link, base[s, k], terms, knots, table[s], events, *rules, rng)
             born.extend(events[seen:])
             lengths[s, k] = len(events) - seen

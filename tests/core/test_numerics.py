@@ -8,7 +8,7 @@ from scipy.integrate import quad
 from scipy.special import gamma
 
 import bayestpp as tpp
-from bayestpp.models.laws import DecayLaw
+from bayestpp.models.excitation.decay_law import DecayLaw
 from bayestpp.process import numerics
 from bayestpp.process.law import Law
 

@@ -18,7 +18,7 @@ from bayestpp.models.excitation.base import (
     Trail,
     scored_cuts,
 )
-from bayestpp.models.laws import DecayLaw
+from bayestpp.models.excitation.decay_law import DecayLaw
 from bayestpp.process.paths import check_room
 from bayestpp.scans import power_cuts, power_law
 from bayestpp.scans.decayed import decayed_counts

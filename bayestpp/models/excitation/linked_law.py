@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayestpp.models.excitation.added_law import TrailLaw, merged
 from bayestpp.models.excitation.base import Births, Terms
-from bayestpp.models.excitation.linear import TrailLaw, merged
 from bayestpp.models.excitation.linked import (
     NODES,
     arguments_of,
@@ -23,7 +23,7 @@ from bayestpp.models.parts.baseline import Baseline
 from bayestpp.models.parts.links import Link
 from bayestpp.process.draws import blocks
 from bayestpp.process.numerics import constant
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Paths, Plan, check_room, compiled
 from bayestpp.scans import quadrature
 from bayestpp.scans.quadrature import FAR
 from bayestpp.scans.thinning import simulate_linked
@@ -124,17 +124,9 @@ class LinkedLaw(TrailLaw):
     def _thinned(self, terms: Terms, plan: Plan, rng: np.random.Generator) -> Paths:
         rates, scale = self.base.hazard(constant(0.0))[:, :, 0], self.link.scale
         at_risk = self.at_risk & ((rates > 0) | (self.link.name == "relu"))
-        lengths, waits, types = simulate_linked(
-            self.link.code,
-            self.link.argument(rates).contiguous().numpy(),
-            *terms,
-            at_risk.contiguous().numpy(),
-            plan.horizon / scale,
-            *plan.rules,
-            rng,
-        )
-        check_room(len(waits))
-        return Paths(lengths, waits * scale, types)
+        law = self.link.code, self.link.argument(rates), *terms, at_risk
+        paths = compiled(simulate_linked, *law, plan._replace(horizon=plan.horizon / scale), rng)
+        return replace(paths, waits=paths.waits * scale)
 
     def _inverted(self, plan: Plan, rng: np.random.Generator) -> Paths:
         """By inversion, a few panels at a time, with all paths taking each step together."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from bayestpp.models.hidden.step_law import times_matrix
 from bayestpp.process import numerics
 from bayestpp.process.law import Law
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Paths, Plan, compiled
 from bayestpp.scans.markov_expm import propagate, reachable
 from bayestpp.scans.markov_paths import simulate_modulated
 
@@ -90,13 +90,7 @@ class ModulatedLaw(Law):
         return torch.where(self._fate.never > 0, inf, self._fate.spent.sum(-1))
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
-        arrays = (
-            x.contiguous().numpy(force=True) for x in (self.state, self.rates, self.switching)
-        )
-        rules = (plan.at_risk, plan.horizon, *plan.rules)
-        lengths, waits, types = simulate_modulated(*arrays, *rules, rng)
-        check_room(len(waits))
-        return Paths(lengths, waits, types)
+        return compiled(simulate_modulated, self.state, self.rates, self.switching, plan, rng)
 
     def _by_type(self, weights: Tensor) -> Tensor:
         by_type = times_matrix(weights, self.rates[:, None])

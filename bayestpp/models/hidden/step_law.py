@@ -11,7 +11,7 @@ from torch import Tensor
 from bayestpp import limits
 from bayestpp.process.law import Law, Mixture
 from bayestpp.process.numerics import constant, short_sum
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Paths, Plan, as_argument, check_room
 from bayestpp.process.process import safe_log
 from bayestpp.scans.markov_paths import choose_each, simulate_visits
 
@@ -142,15 +142,9 @@ class StepLaw(Law):
         """Each observed step is one event per item."""
         assert self.emit is not None and self.level is not None
         (P, K), items = self.shape, self.emit(self.level[:1]).shape[2]
-        tensors = (self.coming, self.transition, self.attendance)
-        limit = (-(-plan.most // items), limits.MAX_SIMULATED_EVENTS // items)
-        lengths, waits, states = simulate_visits(
-            *(x.contiguous().numpy(force=True) for x in tensors),
-            self.step,
-            plan.horizon,
-            *limit,
-            rng,
-        )
+        chain = (self.coming, self.transition, self.attendance, self.step)
+        visits = plan._replace(most=-(-plan.most // items), room=plan.room // items)
+        lengths, waits, states = simulate_visits(*map(as_argument, chain), visits, rng)
         check_room(len(waits) * items)
         path = np.repeat(np.arange(P * K), lengths.ravel())
         level, types = np.tile(self.level, P), np.empty((len(path), items), dtype=np.int64)

@@ -142,11 +142,11 @@ class NeuralLaw(Law):
             for k, summary, state in reading.resume(self.steps):
                 covariates = self.tokens.covariates[self.tokens.sequence[self.steps[k]]]
                 net, states, added = reading.network.compiled(reading.weights, state, covariates)
-                given = self.elapsed[k], plan.at_risk[k], plan.horizon[k]
-                starts = neural_paths.Starts(as_array(summary), states, added, *given)
+                some = plan._replace(at_risk=plan.at_risk[k], horizon=plan.horizon[k])
+                starts = neural_paths.Starts(as_array(summary), states, added, self.elapsed[k])
                 rates = np.ascontiguousarray(clockless[own[:, None], k])
                 lengths, waits, types = neural_paths.simulate(
-                    net, shape, *last, rates, starts, self.time_scale, plan.rules, rng
+                    net, shape, *last, rates, starts, self.time_scale, some, rng
                 )
                 parts.append(((own[:, None] * K + k).repeat(lengths.ravel()), waits, types))
                 check_room(held := held + len(waits))

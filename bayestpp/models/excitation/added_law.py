@@ -1,6 +1,6 @@
 """The next-event law of a background plus excitation, simulated as immigrants and offspring."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 
 import numpy as np
@@ -96,8 +96,8 @@ class AddedLaw(TrailLaw):
         (S, K), arrived = self.shape, self.base.simulate(plan, rng)
         path = np.repeat(np.arange(S * K), arrived.lengths.ravel())
         first = Births.join([Births(path, arrived.waits, arrived.types), self.trail.children(rng)])
-        each = replace(
-            plan, horizon=np.tile(plan.horizon, S), at_risk=np.tile(plan.at_risk, (S, 1))
+        each = plan._replace(
+            horizon=np.tile(plan.horizon, S), at_risk=np.tile(plan.at_risk, (S, 1))
         )
         grow = _grow_once if plan.terminating else _grow
         events = grow(first, self.excitation, each, rng)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayestpp.process.law import Law
 from bayestpp.process.numerics import constant, short_sum, times_wait
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Paths, Plan, as_argument, check_room, compiled
 from bayestpp.scans import clusters
 from bayestpp.scans.branching import simulate_exponential
 from bayestpp.scans.roots import decay_waits
@@ -116,19 +116,12 @@ class DecayLaw(Law):
         return times_wait(none, first) + none * mass * plain, none * decayed
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
-        mu, alpha, beta, mass = (
-            np.ascontiguousarray(x.numpy(force=True))
-            for x in (self.mu, self.alpha, self.beta.expand_as(self.alpha), self.mass)
-        )
-        if self.shape == (1, 1) and (
-            path := _long_path(mu[0, 0], alpha[0], beta[0], mass[0, 0], plan, rng)
-        ):
-            return path
-        lengths, waits, types = simulate_exponential(
-            mu, alpha, beta, mass, plan.at_risk, plan.horizon, *plan.rules, rng
-        )
-        check_room(len(waits))
-        return Paths(lengths, waits, types)
+        law = (self.mu, self.alpha, self.beta.expand_as(self.alpha), self.mass)
+        if self.shape == (1, 1):
+            mu, alpha, beta, mass = (as_argument(x)[0] for x in law)
+            if path := _long_path(mu[0], alpha, beta, mass[0], plan, rng):
+                return path
+        return compiled(simulate_exponential, *law, plan, rng)
 
 
 def _long_path(
