@@ -1,12 +1,16 @@
 """Every model through every interface, in CPU seconds on one thread, and how its cost scales.
 
-Run: python benchmarks/surface.py [--models all] [--million] (see --help)
+Run: python benchmarks/surface.py [--models all] [--sizes 100 1000000] (see --help)
 
-Fits use the defaults; a * marks one that warned of not converging. `pyro` is one step of Pyro's own
-SVI. The later columns use the SVI fit (1,000 draws, or 200 for a network). Forecasts are for up to
-20 sequences: `cdf` at 20 waits, `by_type` at 5, `quantile` at 3 levels, `counts` over 10 mean gaps.
-`simulate` makes as many events as the row has, and `evaluate` scores them all. `cli` reads a CSV
-file, fits by MAP, saves, loads and forecasts. Start-up and loading compiled code are left out.
+Fits use the defaults, and a * marks one that warned; but from 100,000 events NUTS is one chain of
+100 draws. `pyro` is one step of Pyro's own SVI. The later columns use the SVI fit (1,000 draws, or
+200 for a network). Forecasts are for up to 20 sequences: `cdf` at 20 waits, `quantile` at 3 levels,
+`counts` over 10 mean gaps. `simulate` makes as many events as the row has, and `evaluate` scores
+them all. `idata` includes the log-likelihood. `cli` reads a CSV file, fits by MAP, saves, loads and
+forecasts. Start-up and loading compiled code are left out.
+
+A row of a million events is first run on a tenth of them. A cell that took over a tenth of the cap
+is not run again: it shows ten times that cost, marked ~.
 
 The scaling check times fixed work on new data (a likelihood, its gradient and a forecast) and a
 MAP fit, at two sizes. Ten times the events may cost 12 times the time and the memory.
@@ -28,21 +32,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FITS = ("nuts", "svi", "map")
-FORECASTS = ("cdf", "by_type", "quantile", "mark_probs", "mean", "counts")
+FORECASTS = ("cdf", "quantile", "mark_probs", "mean", "counts")
 COLUMNS = (*FITS, "pyro", *FORECASTS, "simulate", "evaluate", "idata", "report", "cli")
-REPRESENTATIVE = (
+REPRESENTATIVE = (  # each class, and the variants that have code of their own; the slowest first
     "neural",
+    "intensity_free",
     "hawkes_inhibitive",
     "hawkes_power_law",
-    "markov_modulated",
     "etas",
+    "markov_modulated",
     "gated_hmm",
-    "poisson_spline",
-    "renewal",
     "self_correcting",
+    "renewal",
+    "poisson_spline",
     "hawkes",
     "poisson",
 )
+LARGE = 100_000
 OPTIONS = {"etas": {"completeness_magnitude": 3}}
 LEAST_SECONDS, LEAST_MB = 0.005, 10  # smaller costs are noise, so ratios are taken against these
 
@@ -78,11 +84,11 @@ def timed(job, cap):
 class Cells:
     """One model on one table. Each column is a method; `posterior` serves the later ones."""
 
-    def __init__(self, name, size, many, posterior=None):
+    def __init__(self, name, size, many, posterior=None, seed=0):
         import surface_data
 
         self.name, self.size, self.posterior = name, size, posterior
-        read, self.frame, self.reading = surface_data.table(name, size, many)
+        read, self.frame, self.reading = surface_data.table(name, size, many, seed)
         self.data, self.model = read(self.frame, **self.reading), self.create()
         self.few = self.data[: min(len(self.data), 20)]
 
@@ -99,14 +105,14 @@ class Cells:
     def fit(self, method, **options):
         import bayestpp as tpp
 
+        if method == "nuts" and self.size >= LARGE:
+            options = {"chains": 1, "draws": 100} | options
         return tpp.fit(
             self.model, self.data, method=method, cores=1, seed=0, progress=False, **options
         )
 
     def forecast(self, column):
         ahead, waits = self.posterior.forecast(self.few), list(range(1, 21))
-        if column == "by_type":
-            return ahead.cdf(waits[:5], by_type=True)
         arguments = {"cdf": [waits], "quantile": [[0.1, 0.5, 0.9]], "counts": [10]}
         return getattr(ahead, column)(*arguments.get(column, []))
 
@@ -168,22 +174,40 @@ class Cells:
         self.point(gradient=True).likelihood(self.data).sum().backward()
         return self.posterior.forecast(self.data).cdf(1)
 
-    def row(self, columns, cap):
-        cells = {}
-        for column in columns:
-            seconds, result = timed(self.job(column), cap)
-            if column == "pyro" and result:
-                seconds, _ = timed(result, cap)
-            cells[column] = shown(seconds)
-            if column in FITS and result is not None:
-                cells[column] += "" if result.converged else "*"
-                self.posterior = result if column == "svi" else self.posterior
-        return cells
+    def measure(self, column, cap):
+        """The column's seconds, and a mark for a fit that warned."""
+        seconds, result = timed(self.job(column), cap)
+        if column == "pyro" and result:
+            seconds, _ = timed(result, cap)
+        if column == "svi" and result is not None:
+            self.posterior = result
+        short = column == "nuts" and self.size >= LARGE
+        return seconds, "*" * (column in FITS and not (short or result is None or result.converged))
+
+
+def table_row(name, size, many, posterior, args):
+    cells, found = Cells(name, size, many, posterior, args.seed), {}
+    if size >= 10 * LARGE:
+        tenth = Cells(name, size // 10, many, posterior, args.seed)
+        for column in args.columns:
+            seconds, mark = tenth.measure(column, args.cap)
+            if isinstance(seconds, str):
+                found[column] = seconds.replace(f"{args.cap:g}", f"{10 * args.cap:g}")
+            elif seconds > args.cap / 10:
+                found[column] = f"~{float(f'{10 * seconds:.2g}'):.0f}{mark}"
+        cells.posterior = tenth.posterior
+    for column in (column for column in args.columns if column not in found):
+        seconds, mark = cells.measure(column, 2 * args.cap)
+        found[column] = shown(seconds) + mark
+    head = {"Model": f"`{name}`", "Events": f"{size:,}", "Sequences": f"{len(cells.data):,}"}
+    return head | {column: found[column] for column in args.columns}
 
 
 def shown(seconds):
     if isinstance(seconds, str):
         return seconds
+    if seconds < 0.005:
+        return "<0.01"
     return f"{seconds:.{0 if seconds >= 9.95 else 1 if seconds >= 0.995 else 2}f}"
 
 
@@ -226,13 +250,11 @@ def work(name, args):
         print(json.dumps({"table": "scaling", "Model": name, **row}), flush=True)
     for column in args.columns:  # loads what it needs
         quick = {"draws": 10, "warmup": 10, "chains": 1} if column == "nuts" else {"steps": 2}
-        timed(small.job(column, **quick), 1.0 if column in FORECASTS else 60.0)
+        timed(small.job(column, **quick), 120.0)
     for size in args.sizes:
-        for shape in args.shapes if size > 100 or len(args.shapes) == 1 else ["one"]:
-            cells = Cells(name, size, shape == "many", small.posterior)
-            head = {"Model": name, "Events": f"{size:,}", "Sequences": f"{len(cells.data):,}"}
-            row = cells.row(args.columns, args.cap)
-            print(json.dumps({"table": "surface", **head, **row}), flush=True)
+        for shape in args.shapes:
+            cells = table_row(name, size, shape == "many", small.posterior, args)
+            print(json.dumps({"table": "surface", **cells}), flush=True)
 
 
 def run(name, args):
@@ -264,19 +286,15 @@ def parse():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     add = parser.add_argument
     add("--models", nargs="+", default=REPRESENTATIVE, help="names, or all")
-    add("--sizes", nargs="*", type=int, default=[100, 10_000], help="numbers of events")
+    add("--sizes", nargs="*", type=int, default=[100], help="numbers of events")
     add("--shapes", nargs="+", choices=["one", "many"], default=["one", "many"])
     add("--columns", nargs="*", choices=COLUMNS, default=COLUMNS)
-    add("--scaling", type=int, default=30_000, help="the check's larger size; 0 skips it")
-    add("--cap", type=float, help="CPU seconds a cell; by default 3, or 120 with --million")
-    add("--million", action="store_true", help="use a million events, in rows and the check")
+    add("--scaling", type=int, default=0, help="run the scaling check, with this larger size")
+    add("--cap", type=float, default=100, help="CPU seconds that a cell should stay under")
+    add("--seed", type=int, default=0, help="of the rows' data")
     add("--jobs", type=int, default=2, help="models at a time")
     add("--worker", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    args.cap = args.cap or (120 if args.million else 3)
-    if args.million:
-        args.sizes, args.scaling = [10**6], args.scaling and 10**6
-    return args
+    return parser.parse_args()
 
 
 def main():

@@ -53,7 +53,7 @@ def scores(size, many, rng):
 
 def table(name, size, many, seed=0):
     """A frame that suits the named model, the function that reads it, and its arguments."""
-    rng = np.random.default_rng([seed, size])
+    rng = np.random.default_rng(seed)
     if name == "gated_hmm":
         return tpp.read_scores, *scores(size, many, rng)
     return tpp.read_events, *events(name, size, many, rng)
