@@ -11,14 +11,14 @@ from torch import Tensor
 
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.errors import ModelError
-from bayestpp.models.parts.arrivals import BaselineLaw, first_events
+from bayestpp.models.parts.arrivals import BaselineLaw
 from bayestpp.models.parts.background import Background
 from bayestpp.models.parts.baseline import Baseline, Evaluator, column, picked
 from bayestpp.models.parts.gaps import LAWS, GapMeans, Gaps, Special
 from bayestpp.models.parts.stretches import past_ties, segments, split
 from bayestpp.models.poisson import BackgroundOnly
 from bayestpp.process.draws import BLOCK, Parameters
-from bayestpp.process.paths import Paths, Plan, check_room, step_by_step
+from bayestpp.process.paths import Births, Paths, Plan, check_room, step_by_step
 from bayestpp.scans.linear import Sums, distinct
 
 
@@ -44,7 +44,7 @@ class RenewalLaw(BaselineLaw):
             kind, wait = gaps.argmin(-1), now[running, None] + gaps.min(-1).cumsum(1)
             fatal = plan.absorbing[kind]
             came = (wait <= horizon[running, None]) & (wait < inf) & (fatal.cumsum(1) == fatal)
-            parts.append((running.repeat(came.sum(1)), wait[came], kind[came]))
+            parts.append(Births(running.repeat(came.sum(1)), wait[came], kind[came]))
             check_room(held := held + len(parts[-1][0]))
             if (done := done + size) >= plan.most:
                 break
@@ -53,9 +53,7 @@ class RenewalLaw(BaselineLaw):
             room = BLOCK // max(len(running) * gaps.shape[-1], 1)
             size = min(plan.most - done, max(min(2 * size, room), 1))
             law = replace(self, time=torch.zeros_like(self.time))
-        path, wait, kind = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(path, kind="stable")
-        return first_events((path[order], wait[order], kind[order]), self.shape, plan.most)
+        return Paths.of(parts, self.shape, plan.most)
 
     def _gaps(self, paths: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         """`size` waits for each type of some flat paths, (paths, size, D)."""

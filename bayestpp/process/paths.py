@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,27 @@ from bayestpp.scans.plans import Plan
 
 if TYPE_CHECKING:
     from bayestpp.process.law import Law
+
+
+class Births(NamedTuple):
+    """Simulated events: each one's path (draw * K + cut), wait from the cut, and type."""
+
+    path: np.ndarray
+    wait: np.ndarray
+    type: np.ndarray
+
+    def where(self, index: np.ndarray) -> "Births":
+        return Births(*(x[index] for x in self))
+
+    def in_order(self) -> "Births":
+        """By path and then by wait, as NumPy sorts complex numbers. Sorted runs merge quickly."""
+        keys = np.stack([self.path, self.wait], 1).view(np.complex128)[:, 0]
+        return self.where(np.argsort(keys, kind="stable"))
+
+    @staticmethod
+    def join(parts: Sequence["Births"]) -> "Births":
+        none = Births(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
+        return Births(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -25,6 +46,16 @@ class Paths:
 
     def __post_init__(self) -> None:
         check_room(len(self.waits))
+
+    @staticmethod
+    def of(parts: Sequence[Births], shape: tuple[int, int], most: int) -> "Paths":
+        """The first `most` events of each path, from events in any order."""
+        events = Births.join(parts).in_order()
+        lengths = np.bincount(events.path, minlength=shape[0] * shape[1])
+        if lengths.max() > most:
+            rank = np.arange(len(events.path)) - (np.cumsum(lengths) - lengths)[events.path]
+            events, lengths = events.where(rank < most), np.minimum(lengths, most)
+        return Paths(lengths.reshape(shape), events.wait, events.type)
 
     @staticmethod
     def join(blocks: Sequence["Paths"]) -> "Paths":
@@ -55,8 +86,7 @@ def step_by_step(law: "Law", plan: Plan, rng: np.random.Generator) -> Paths:
     """Simulate any law by inversion, with all paths taking each step together."""
     at_risk = np.broadcast_to(plan.at_risk, (*law.shape, len(plan.absorbing))).copy()
     now, running = np.zeros(law.shape), at_risk.any(-1)
-    empty = np.empty(0, dtype=np.int64)
-    steps, held = [(empty, np.empty(0), empty)], 0
+    steps, held = [], 0
     for _ in range(plan.most):
         level = torch.from_numpy(rng.standard_exponential((*law.shape, 1)))
         wait = law.invert(level)[..., 0].numpy()
@@ -67,14 +97,11 @@ def step_by_step(law: "Law", plan: Plan, rng: np.random.Generator) -> Paths:
         shares = law.hazard(step[..., None])[:, :, 0].numpy().cumsum(-1)
         mark = (shares[..., :-1] <= rng.random((*law.shape, 1)) * shares[..., -1:]).sum(-1)
         now += step.numpy()
-        steps.append((np.flatnonzero(running), now[running], mark[running]))
+        steps.append(Births(np.flatnonzero(running), now[running], mark[running]))
         check_room(held := held + int(running.sum()))
         if plan.terminating:
             np.put_along_axis(at_risk, mark[..., None], False, axis=-1)
         at_risk &= ~plan.absorbing[mark, None]
         running &= at_risk.any(-1)
         law = law.after(step, torch.from_numpy(mark), torch.tensor(at_risk), rng)
-    path, waits, types = map(np.concatenate, zip(*steps, strict=True))
-    order = np.argsort(path, kind="stable")
-    lengths = np.bincount(path, minlength=now.size).reshape(now.shape)
-    return Paths(lengths, waits[order], types[order])
+    return Paths.of(steps, law.shape, plan.most)

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayestpp.models.excitation.base import Births, Excitation, Trail
-from bayestpp.models.parts.arrivals import first_events
+from bayestpp.models.excitation.base import Excitation, Trail
 from bayestpp.process import numerics
 from bayestpp.process.draws import blocks
 from bayestpp.process.law import Law
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Births, Paths, Plan, check_room
 from bayestpp.scans.quadrature import gauss
 
 _WAITS = 2.0 ** np.arange(-24, 40, 0.5)  # in time scales: panels for the integrals of a law
@@ -101,12 +100,7 @@ class AddedLaw(TrailLaw):
         )
         grow = _grow_once if plan.terminating else _grow
         events = grow(first, self.excitation, each, rng)
-        return first_events(_in_order(events), self.shape, plan.most)
-
-
-def _in_order(events: Births) -> Births:
-    keys = np.stack([events.path, events.wait], 1).view(np.complex128)[:, 0]
-    return events.where(np.argsort(keys, kind="stable"))
+        return Paths.of([events], self.shape, plan.most)
 
 
 def _possible(events: Births, plan: Plan) -> Births:
@@ -116,7 +110,7 @@ def _possible(events: Births, plan: Plan) -> Births:
 
 def _grow(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Generator) -> Births:
     """Add one generation at a time. A path's horizon comes in once it is absorbed or full."""
-    paths, kept = len(plan.horizon), [new.where(np.empty(0, dtype=np.int64))]
+    paths, kept = len(plan.horizon), []
     counts, held = np.zeros(paths, dtype=np.int64), 0
     while len((new := _possible(new, plan)).path):
         fatal = new.where(plan.absorbing[new.type])
@@ -125,7 +119,7 @@ def _grow(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Genera
         np.add.at(counts, new.path, 1)
         check_room(held := held + len(new.path))
         if counts[new.path].max() > 1.5 * plan.most:
-            events = _in_order(_possible(Births.join(kept), plan))
+            events = _possible(Births.join(kept), plan).in_order()
             counts = np.bincount(events.path, minlength=paths)
             rank = np.arange(len(events.path)) - (np.cumsum(counts) - counts)[events.path]
             last = events.where(rank == plan.most - 1)
@@ -139,7 +133,7 @@ def _grow(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Genera
 
 def _grow_once(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Generator) -> Births:
     """In terminating mode, only each type's earliest candidate can fire."""
-    due, kept = np.full(plan.at_risk.shape, inf), [new.where(np.empty(0, dtype=np.int64))]
+    due, kept = np.full(plan.at_risk.shape, inf), []
     for _ in range(min(plan.most, excitation.D)):
         np.minimum.at(due, (new.path, new.type), new.wait)
         due[~plan.at_risk] = inf

@@ -16,7 +16,7 @@ from torch import Tensor
 from bayestpp import limits
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.process.draws import Parameters, blocks
-from bayestpp.process.paths import check_room
+from bayestpp.process.paths import Births, check_room
 from bayestpp.scans.features import SLACK
 from bayestpp.scans.rows import runs_of
 from bayestpp.scans.thinning import DecayingTerms, PolynomialTerms
@@ -27,21 +27,6 @@ if TYPE_CHECKING:
 
 Index = Tensor | np.ndarray | int
 Terms = tuple[DecayingTerms, PolynomialTerms]
-
-
-class Births(NamedTuple):
-    """Simulated events: each one's path (draw * K + cut), wait from the cut, and type."""
-
-    path: np.ndarray
-    wait: np.ndarray
-    type: np.ndarray
-
-    def where(self, index: np.ndarray) -> "Births":
-        return Births(*(x[index] for x in self))
-
-    @staticmethod
-    def join(parts: list["Births"]) -> "Births":
-        return Births(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Drive(NamedTuple):

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.models.excitation.base import (
-    Births,
     Drive,
     Excitation,
     Panels,
@@ -19,7 +18,7 @@ from bayestpp.models.excitation.base import (
     scored_cuts,
 )
 from bayestpp.models.excitation.decay_law import DecayLaw
-from bayestpp.process.paths import check_room
+from bayestpp.process.paths import Births, check_room
 from bayestpp.scans import power_cuts, power_law
 from bayestpp.scans.decayed import decayed_counts
 from bayestpp.scans.mixtures import mixture_terms

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.models.excitation.added_law import TrailLaw, merged
-from bayestpp.models.excitation.base import Births, Terms
+from bayestpp.models.excitation.base import Terms
 from bayestpp.models.excitation.linked import (
     NODES,
     arguments_of,
@@ -18,12 +18,12 @@ from bayestpp.models.excitation.linked import (
     is_flat,
     nodes_for,
 )
-from bayestpp.models.parts.arrivals import BaselineLaw, first_events
+from bayestpp.models.parts.arrivals import BaselineLaw
 from bayestpp.models.parts.baseline import Baseline
 from bayestpp.models.parts.links import Link
 from bayestpp.process.draws import blocks
 from bayestpp.process.numerics import constant
-from bayestpp.process.paths import Paths, Plan, check_room, compiled
+from bayestpp.process.paths import Births, Paths, Plan, check_room, compiled
 from bayestpp.scans import quadrature
 from bayestpp.scans.quadrature import FAR
 from bayestpp.scans.thinning import simulate_linked
@@ -133,7 +133,7 @@ class LinkedLaw(TrailLaw):
         law = replace(self, at_risk=self.at_risk.expand(*self.shape, -1).clone())
         now, quiet = np.zeros(self.shape), np.zeros(self.shape)
         counts, waited = np.zeros(self.shape, dtype=np.int64), 0
-        kept = [Births(*(np.empty(0, dtype=kind) for kind in (int, float, int)))]
+        kept = []
         while (running := law._running(now, quiet, counts, plan)).any():
             room = torch.tensor(np.where(running, plan.horizon - now, 0.0))
             edges = law._cut(torch.tensor(quiet), _AHEAD * (waited < 1000))[..., : _AHEAD + 1]
@@ -148,10 +148,7 @@ class LinkedLaw(TrailLaw):
             counts, waited = counts + fired, (waited + 1) * (not fired.any())
             check_room(int(counts.sum()))
             law = law._moved(wait, mark, fired, plan, rng)
-        events = Births.join(kept)
-        return first_events(
-            events.where(np.argsort(events.path, kind="stable")), self.shape, plan.most
-        )
+        return Paths.of(kept, self.shape, plan.most)
 
     def _running(
         self, now: np.ndarray, quiet: np.ndarray, counts: np.ndarray, plan: Plan

@@ -16,7 +16,7 @@ from bayestpp.models.neural.tokens import Targets, as_array, beside
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
 from bayestpp.process.numerics import constant
-from bayestpp.process.paths import Paths, Plan, check_room
+from bayestpp.process.paths import Births, Paths, Plan, check_room
 from bayestpp.scans import neural_paths
 
 _LONGEST = 1e200  # stands in for an endless wait
@@ -135,7 +135,7 @@ class NeuralLaw(Law):
         clockless = np.broadcast_to(0.0, (S, K, 1))
         if np.isnan(self.elapsed).any():
             clockless = self.hazard(constant(0.0))[:, :, 0].numpy() * self.time_scale
-        parts = [(np.empty(0, int), np.empty(0), np.empty(0, int))]
+        parts = []
         for m in np.unique(self.member):
             reading, own = self.readings[m], np.flatnonzero(self.member == m)
             last = as_array(weight[own]), as_array(bias[own])
@@ -148,11 +148,9 @@ class NeuralLaw(Law):
                 lengths, waits, types = neural_paths.simulate(
                     net, shape, *last, rates, starts, self.time_scale, some, rng
                 )
-                parts.append(((own[:, None] * K + k).repeat(lengths.ravel()), waits, types))
+                parts.append(Births((own[:, None] * K + k).repeat(lengths.ravel()), waits, types))
                 check_room(held := held + len(waits))
-        path, waits, types = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(path, kind="stable")
-        return Paths(np.bincount(path, minlength=S * K).reshape(S, K), waits[order], types[order])
+        return Paths.of(parts, self.shape, plan.most)
 
     def _ask(self, name: str, wait: Tensor) -> Tensor:
         wait = beside(self.inner.like, (wait / self.time_scale).clamp(max=_LONGEST))

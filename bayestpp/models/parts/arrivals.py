@@ -12,10 +12,7 @@ from bayestpp.models.parts.baseline import Baseline, integral_to
 from bayestpp.models.parts.baselines import Constant
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
-from bayestpp.process.paths import Paths, Plan, check_room
-
-Events = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Each event's flat path, wait and type."""
+from bayestpp.process.paths import Births, Paths, Plan, check_room
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,17 +100,13 @@ class BaselineLaw(Law):
         wait = self.waits(path, kind, rng.standard_exponential(len(path)))
         np.minimum.at(horizon, path[plan.absorbing[kind]], wait[plan.absorbing[kind]])
         came = (wait <= horizon[path]) & (wait < inf)
-        parts = [(path[came], wait[came], kind[came])]
+        parts = [Births(path, wait, kind).where(came)]
         if not once.all():
             recurrent = replace(self, factor=self.factor * torch.tensor(~once))
             parts.append(recurrent._recurrent(horizon, plan.most, rng))
-        path, wait, kind = map(np.concatenate, zip(*parts, strict=True))
-        if len(once) > 1:  # each type's events are in order already, so this sort merges runs
-            order = np.argsort(_pairs(path, wait), kind="stable")
-            path, wait, kind = path[order], wait[order], kind[order]
-        return first_events((path, wait, kind), self.shape, plan.most)
+        return Paths.of(parts, self.shape, plan.most)
 
-    def _recurrent(self, horizon: np.ndarray, most: int, rng: np.random.Generator) -> Events:
+    def _recurrent(self, horizon: np.ndarray, most: int, rng: np.random.Generator) -> Births:
         """The first `most` events: given the one after them, they are scattered independently."""
         end = torch.tensor(horizon).reshape(*self.shape, 1)
         total = self.total(end)
@@ -126,7 +119,7 @@ class BaselineLaw(Law):
         counts = rng.multinomial(counts, mass / np.maximum(mass.sum(1, keepdims=True), 1e-300))
         path, kind = np.divmod(np.repeat(np.arange(mass.size), counts.ravel()), mass.shape[1])
         level = mass[path, kind] * _ordered_uniforms(counts[counts > 0], rng)
-        return path, np.minimum(self.waits(path, kind, level), horizon[path]), kind
+        return Births(path, np.minimum(self.waits(path, kind, level), horizon[path]), kind)
 
 
 def product(factor: Tensor, values: Tensor) -> Tensor:
@@ -135,21 +128,6 @@ def product(factor: Tensor, values: Tensor) -> Tensor:
         return factor * values
     endless = values.isinf()
     return torch.where(endless & (factor > 0), inf, factor * values.masked_fill(endless, 0.0))
-
-
-def first_events(events: Events, shape: tuple[int, int], most: int) -> Paths:
-    """Events in order of path and time, cut to the first `most` of each path."""
-    path, wait, kind = events
-    lengths = np.bincount(path, minlength=shape[0] * shape[1])
-    if lengths.max() > most:
-        kept = np.arange(len(path)) - (np.cumsum(lengths) - lengths)[path] < most
-        lengths, wait, kind = np.minimum(lengths, most), wait[kept], kind[kept]
-    return Paths(lengths.reshape(shape), wait, kind)
-
-
-def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Complex numbers, which NumPy sorts by their first part and then their second."""
-    return np.stack([first, second], 1).view(np.complex128)[:, 0]
 
 
 def _ordered_uniforms(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
