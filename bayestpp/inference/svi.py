@@ -6,7 +6,6 @@ learning rate suits every model, and has twice the particles of the last if nois
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from math import ceil, inf, sqrt
 from typing import Any
 
@@ -19,6 +18,7 @@ from pyro.optim import PyroOptim
 from torch import Tensor
 
 from bayestpp.inference import engine
+from bayestpp.inference.engine.gaussian import Gaussian
 from bayestpp.inference.options import Options, Result
 
 FULL_RANK = 64
@@ -29,45 +29,10 @@ MAX_MISFIT = 1.0
 
 _STEPS = 600
 _ROUND = 12  # steps; the guide is averaged over all but the first third
-_PAIRS_PER_MISFIT = 500  # a gradient's noise comes only from where the posterior is not Gaussian
 _ADAM = {"lr": 0.5, "eps": 1.2, "betas": (0.3, 0.7)}  # small gradients take half a Newton step
 
 Batch = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Points (K, size) to log densities (K,) and their gradients (K, size)."""
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """`mean` + `factor` z for standard normal z; `factor` is a matrix or its diagonal."""
-
-    mean: np.ndarray
-    factor: np.ndarray
-
-    @property
-    def sd(self) -> np.ndarray:
-        return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
-
-    @property
-    def log_volume(self) -> float:
-        return np.log(self.factor if self.factor.ndim == 1 else self.factor.diagonal()).sum()
-
-    def at(self, z: np.ndarray) -> np.ndarray:
-        return self.mean + (z * self.factor if self.factor.ndim == 1 else z @ self.factor.T)
-
-    def whiten(self, density: Batch) -> Batch:
-        """`density` as a function of z."""
-
-        def whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, slopes = density(self.at(z))
-            slopes = slopes * self.factor if self.factor.ndim == 1 else slopes @ self.factor
-            return values + self.log_volume, slopes
-
-        return whitened
-
-    def then(self, inner: "Gaussian") -> "Gaussian":
-        """The Gaussian whose z follows `inner`."""
-        product = np.matmul if inner.factor.ndim == 2 else np.multiply
-        return Gaussian(self.at(inner.mean), product(self.factor, inner.factor))
 
 
 def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
@@ -78,9 +43,7 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     density = _batched(target.density(start.widths))
     guide, size = Gaussian(start.mean, start.factor), target.size
     cheap = 0 if not target.compiled else int(min(2e6 / cost, 16))
-    needed = ceil(min(cheap, _PAIRS_PER_MISFIT * np.nan_to_num(start.misfit, nan=1.0, posinf=1.0)))
-    each = 8 if start.misfit < 0.005 else 2  # coordinates a pair; with more, skew can run away
-    pairs = max(needed, 1, size // each if size <= FULL_RANK else 0)
+    pairs = _first_pairs(start, cheap)
     most, tolerance = max(32 * pairs, 32 * cheap, 64), 0.03 if cheap else 0.06
     losses: list[float] = []
     steps, change = options.steps or _STEPS, inf
@@ -88,20 +51,20 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     with tqdm(desc="SVI", unit="step", disable=hidden, leave=False) as bar:
         while change > tolerance and len(losses) < steps:
             length = min(_ROUND, steps - len(losses))
-            step, more = _round(guide.whiten(density), size, pairs, length, options.seed(), bar)
+            step, more = _round(_whitened(density, guide), size, pairs, length, options.seed(), bar)
             before, guide, losses = guide, guide.then(step), losses + more
             moves = _moves(before, guide)
             change = max(sqrt((moves**2).mean()), moves.max() / 10) if length == _ROUND else inf
             if moves.max() < 1:  # it is no longer travelling, so what remains may be noise
                 pairs = min(2 * pairs, most)
-    checks = int(np.clip(1e9 / cost, 100, 1000 if target.compiled else 200))
-    checks = min(checks, 200) if start.nearly_gaussian else checks
-    note, problems = _check(guide.whiten(density), size, checks, options.rng)
+    most_checks = 1000 if target.compiled and not start.nearly_gaussian else 200
+    checks = int(np.clip(1e9 / cost, 100, most_checks))
+    note, problems = _check(_whitened(density, guide), size, checks, options.rng)
     if change > tolerance:
         problems += (
             f'SVI had not settled after {steps} steps. Raise steps, or use method="nuts".',
         )
-    points = guide.at(options.rng.standard_normal((1, options.draws, size)))
+    points = guide.colour(options.rng.standard_normal((1, options.draws, size)))
     latent = {name: torch.from_numpy(x) for name, x in target.values(points, start.widths).items()}
     notes = (*target.notes, f"SVI took {len(losses)} steps. {note}")
     if start.rivals:
@@ -109,6 +72,16 @@ def fit_guide(target: engine.Target, options: Options, cost: float) -> Result:
     if guide.factor.ndim == 1:
         notes += (f"With {size:,} parameters it ignores correlations, which narrows intervals.",)
     return Result(latent, notes=notes, problems=problems, trace={"loss": np.array(losses)})
+
+
+def _first_pairs(start: engine.Laplace, cheap: int) -> int:
+    """Gradients are noisy only as far as the posterior is not Gaussian, so few particles may do.
+
+    With too few for a full-rank guide's coordinates, though, skew can make it run away.
+    """
+    misfit, size = start.misfit if start.misfit < 1 else 1.0, start.target.size
+    for_rank = size // (8 if misfit < 0.005 else 2) if size <= FULL_RANK else 0
+    return max(ceil(min(cheap, 500 * misfit)), for_rank, 1)
 
 
 def _batched(density: Any) -> Batch:
@@ -120,6 +93,17 @@ def _batched(density: Any) -> Batch:
         return values, slopes
 
     return batch
+
+
+def _whitened(density: Batch, guide: Gaussian) -> Batch:
+    """`density` as a function of the guide's z."""
+
+    def whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = density(guide.colour(z))
+        slopes = slopes * guide.factor if guide.factor.ndim == 1 else slopes @ guide.factor
+        return values + guide.log_volume, slopes
+
+    return whitened
 
 
 def _round(

@@ -140,7 +140,7 @@ def outcome(
         raise ModelError(f"A {type(forecast.process.model).__name__} model has no outcomes.")
     path, data, ax = one.outcome_path(at_step).isel(sequence=0), one.windows.data, canvas.axes(ax)
     path = path.isel(step=subset.spaced(path.sizes["step"], 2_000))
-    x, curves = canvas.time_axis(ax, data, path["time"]), path.to_array().to_numpy()
+    x, curves = canvas.time_axis(ax, data, path["time"]), path.to_dataarray().to_numpy()
     entries = [
         (canvas.ribbon(ax, x, *curves[..., k]), f"label {canvas.short(label)}")
         for k, label in enumerate(path["label"].to_numpy())
@@ -188,7 +188,7 @@ def _curves(
     for b, one in zip(chosen, ones, strict=True):
         for magnitude in subset.listed(min_magnitude):
             options = magnitude_option(one, magnitude) | ({"by_type": True} if by_type else {})
-            answer = getattr(one, method)(waits, **options).to_array().to_numpy()
+            answer = getattr(one, method)(waits, **options).to_dataarray().to_numpy()
             answer = answer.reshape(3, len(waits), -1)
             shown = subset.chosen_types(types, data.type_names, answer[0, -1])
             for k in shown:

@@ -46,7 +46,7 @@ def baseline(
     subset.check_order(low, high)
     times = np.linspace(low + (high - low) * 1e-3, high, _POINTS)
     process = _thinned(fit, _POINTS * data.D)
-    curves = structure.baseline(process, times, prob).to_array().to_numpy()
+    curves = structure.baseline(process, times, prob).to_dataarray().to_numpy()
     level = curves[0].mean(0) * windows.predictable
     shown, ax = subset.chosen_types(types, data.type_names, level), canvas.axes(ax)
     x, names = canvas.time_axis(ax, axis, times), subset.names_of(data)
@@ -86,7 +86,7 @@ def kernel(
         index = np.array([[type_index(k, D, model.type_names) for k in pair] for pair in pairs])
         shown = index[:, 1], index[:, 0]
     process = _thinned(fit, len(lags) * D * D)
-    curves = structure.kernel(process, lags, prob).to_array().to_numpy()[:, :, *shown]
+    curves = structure.kernel(process, lags, prob).to_dataarray().to_numpy()[:, :, *shown]
     ax, names = canvas.axes(ax), [canvas.short(name) for name in subset.names_of(model)]
     entries = [
         (
@@ -141,7 +141,7 @@ def branching(fit: Fit, *, prob: float = 0.9, ax: "Axes | None" = None) -> "Axes
     With up to eight types each cell shows its mean, and with up to five its band too.
     """
     process = _thinned(fit, 10 * fit.model.num_types**2)
-    mean, lower, upper = structure.branching_matrix(process, prob).to_array().to_numpy()
+    mean, lower, upper = structure.branching_matrix(process, prob).to_dataarray().to_numpy()
     ax, names = canvas.axes(ax), subset.names_of(fit.model)
     top, signed = np.abs(mean[np.isfinite(mean)]).max(initial=0) or 1.0, (mean < 0).any()
     scale: dict[str, Any] = {"cmap": "RdBu_r" if signed else "Blues", "vmin": -top * signed}

@@ -110,9 +110,6 @@ class Mixture(Law):
         total = least - torch.log1p(shortfall.mean(0, keepdim=True))
         return total.masked_fill(least == _NEVER, inf)
 
-    def last_bend(self, wait: Tensor) -> Tensor | None:
-        return self.draws.last_bend(wait)
-
     def invert(self, level: Tensor) -> Tensor:
         return numerics.invert(self, level, near=self.near)
 

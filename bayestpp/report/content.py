@@ -104,10 +104,7 @@ class Content:
         return residuals(self.posterior, self.tested, prob=self.prob, seed=self.seed)
 
     @cached_property
-    def check(self) -> PredictiveCheck | None:
-        """None for neural models, whose simulations take a network step for each event."""
-        if isinstance(self.posterior.model, Neural):
-            return None
+    def check(self) -> PredictiveCheck:
         return posterior_check(self.posterior, self.simulated, prob=self.prob, seed=self.seed)
 
     @property
@@ -117,8 +114,7 @@ class Content:
             ("Convergence", self.posterior.converged, self.posterior.verdict),
             ("Residuals", self.residuals.passed, self.residuals.verdict),
         ]
-        if self.check is not None:
-            found.append(("Simulations", self.check.passed, self.check.verdict))
+        found.append(("Simulations", self.check.passed, self.check.verdict))
         return found
 
     def extent(self, part: EventDataset) -> str:
@@ -155,7 +151,7 @@ class Content:
         """The events at which a simulated path is cut: far past any that is not exploding."""
         model = self.posterior.model
         usual = self.forecast.waits(self.waits).max() / model.time_scale
-        least = 100 if isinstance(model, Neural) else 10_000
+        least = 100 if isinstance(model, Neural) else 10_000  # a network's events cost far more
         return int(np.clip(5 * usual, least, MAX_EVENTS))
 
     @property
@@ -183,11 +179,10 @@ class Content:
         caption = "If the model is right, the points follow the diagonal, mostly in the grey band."
         draw: Callable[..., Any] = partial(plots.residuals, self.residuals)
         found = [Picture(f"{caption} {self.extent(self.tested)}", draw)]
-        if self.check is not None:
-            caption = "Statistics of the data beside those of simulations, with their values."
-            draw = partial(plots.predictive, self.check)
-            height = 1.3 + 0.24 * min(len(self.check.table), 16)
-            found.append(Picture(f"{caption} {self.extent(self.simulated)}", draw, height))
+        caption = "Statistics of the data beside those of simulations, with their values."
+        draw = partial(plots.predictive, self.check)
+        height = 1.3 + 0.24 * min(len(self.check.table), 16)
+        found.append(Picture(f"{caption} {self.extent(self.simulated)}", draw, height))
         return found
 
     @property

@@ -146,10 +146,10 @@ def test_a_shared_timetable_is_no_overlap():
 def test_a_refit_reads_knots_and_time_scale_from_its_own_past(given, tmp_path):
     data = tpp.MVEventData(np.append(np.arange(1.0, 21), 20 + np.arange(1, 21) / 10), T_start=0.0)
     model = tpp.Poisson(**{"baseline": tpp.Trend()} | given)
-    tpp.fit(model, data, method="map").save(tmp_path / "fit.nc")
-    past = tpp.fit(model, data.alone.window(end=20.0), method="map")
+    tpp.fit(model, data, method="map", seed=0).save(tmp_path / "fit.nc")
+    past = tpp.fit(model, data.alone.window(end=20.0), method="map", seed=0)
     expected = past.process.likelihood(data.alone.window(start=20.0)).item()
-    table = tpp.compare({"a": tpp.load(tmp_path / "fit.nc")}, folds=2)
+    table = tpp.compare({"a": tpp.load(tmp_path / "fit.nc")}, folds=2, seed=0)
     assert_allclose(table["elpd"], expected, rtol=1e-5)
 
 

@@ -20,7 +20,7 @@ def forecast():
 
 
 def check(answer, estimate, lower, upper):
-    assert_allclose(answer.to_array()[:, 0], [estimate, lower, upper], rtol=1e-3)
+    assert_allclose(answer.to_dataarray()[:, 0], [estimate, lower, upper], rtol=1e-3)
 
 
 def test_closed_forms(forecast):
@@ -63,7 +63,7 @@ def test_blocks_change_nothing(monkeypatch):
 
     def answers():
         forecast = tpp.Forecast(process, data)
-        return forecast.quantile([0.2, 0.7]).to_array(), process.cumulative_intensity(
+        return forecast.quantile([0.2, 0.7]).to_dataarray(), process.cumulative_intensity(
             [[1, 8]], data
         )
 

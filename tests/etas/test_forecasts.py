@@ -73,7 +73,7 @@ def test_without_triggering_large_events_are_poisson():
     share = (10**-1.8 - 10**-3.69) / (1 - 10**-3.69)
     each = -np.expm1(-4 * rates * share)
     answer = forecast.cdf(4, min_magnitude=5)
-    assert_allclose(answer.to_array()[:, 0], [each.mean(), each[1], each[-2]], rtol=1e-9)
+    assert_allclose(answer.to_dataarray()[:, 0], [each.mean(), each[1], each[-2]], rtol=1e-9)
     assert_allclose(forecast.survival(4, min_magnitude=5)["estimate"], 1 - each.mean(), rtol=1e-9)
     assert_allclose(forecast.counts(4, min_magnitude=5)["estimate"], 40 * share, atol=0.06)
 

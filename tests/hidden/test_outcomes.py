@@ -43,7 +43,7 @@ def test_the_outcome_is_at_the_step_of_the_training_labels(process):
     path = forecast.outcome_path().sel(sequence="c")
     for k in range(6):
         early = forecast_for(process, NEW.first(k + 1)).outcome().sel(sequence="c")
-        assert_allclose(path.sel(step=k).to_array(), early.to_array())
+        assert_allclose(path.sel(step=k).to_dataarray(), early.to_dataarray())
     assert path["estimate"].sel(step=[6, 7]).isnull().all()
 
 
@@ -98,7 +98,7 @@ def test_blocks_of_sequences_change_nothing(process, monkeypatch):
     whole = answers()
     monkeypatch.setattr("bayestpp.process.draws.BLOCK", 1)
     for found, expected in zip(answers(), whole, strict=True):
-        assert_allclose(found.to_array(), expected.to_array())
+        assert_allclose(found.to_dataarray(), expected.to_dataarray())
 
 
 def test_a_state_from_which_no_one_comes_back():
@@ -122,7 +122,9 @@ def test_outcomes_in_continuous_time():
     forecast, now = forecast_for(process, data), process.state_probs(data).numpy()
     generator = switching - np.eye(3) * switching.sum(-1)[..., None]
     assert_band(forecast.outcome().sel(label="well"), (now @ expm(2.5 * generator))[..., 0])
-    assert_allclose(forecast.outcome_path().isel(step=-1).to_array(), forecast.outcome().to_array())
+    assert_allclose(
+        forecast.outcome_path().isel(step=-1).to_dataarray(), forecast.outcome().to_dataarray()
+    )
     passage = forecast.time_to_label("well")
     assert_band(passage.survival(2.0), (now[..., 1:] @ expm(2 * generator[:, 1:, 1:])).sum(-1))
     waits = passage.quantile([1e-3, 0.9])["estimate"].values[0]

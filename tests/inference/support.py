@@ -45,7 +45,7 @@ def forecasts(posterior):
     """Some of each kind of answer, as arrays."""
     forecast = posterior.forecast()
     return {
-        "cdf": forecast.cdf([0.5, 2.0]).to_array().values,
-        "median": forecast.quantile(0.5).to_array().values,
+        "cdf": forecast.cdf([0.5, 2.0]).to_dataarray().values,
+        "median": forecast.quantile(0.5).to_dataarray().values,
         "likelihood": posterior.process.likelihood(posterior.data).numpy(force=True).mean(0),
     }

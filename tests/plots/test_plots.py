@@ -139,6 +139,13 @@ def test_checks_are_drawn_as_computed():
     assert points == list(zip([30, 40], np.histogram(DATA.times, [30, 40, 50])[0], strict=True))
 
 
+def test_scores_are_drawn_as_each_step_s_mean_and_middle_half():
+    scores = np.random.default_rng(0).integers(6, size=(21, 4))
+    ax = drawn(plots.events, tpp.StepData(scores))
+    assert np.allclose(curves(ax)[0], [range(4), scores.mean(0)])
+    assert np.allclose(ends(ax.collections[0], 2), np.quantile(scores[:, 2], [0.25, 0.75]))
+
+
 def test_states_and_outcomes_follow_scores_that_give_them_away():
     hmm = tpp.GatedHMM().at(initial=[0.5, 0.5], transition=np.full((2, 2), 0.5), emission=np.eye(2))
     data = tpp.StepData([[1, 0, 0, 1]])

@@ -3,14 +3,11 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.distributions import Transform
 
 from bayestpp.inference.engine.coordinates import positive_coordinate
+from bayestpp.inference.engine.gaussian import Gaussian
 from bayestpp.inference.engine.interpreter import affine
 from bayestpp.inference.engine.optimise import Peak, climb, curvature
 from bayestpp.inference.engine.target import Density, Target
@@ -37,13 +34,13 @@ class Mode:
 
 
 @dataclass(frozen=True)
-class Laplace:
+class Laplace(Gaussian):
     """A Gaussian at the mode of the posterior in the engine's coordinates.
 
     Attributes
     ----------
     mean
-        (size,). The sites' coordinates lie end to end in the model's order; see `split`.
+        (size,). The sites' coordinates lie end to end in the model's order.
     factor
         A lower Cholesky factor of the covariance, (size, size), or past `DENSE` coordinates
         standard deviations, (size,), which then ignore correlations.
@@ -59,41 +56,14 @@ class Laplace:
 
     target: Target
     widths: np.ndarray
-    mean: np.ndarray
-    factor: np.ndarray
     converged: bool
     misfit: float = math.inf
     rivals: tuple[np.ndarray, ...] = ()
-
-    @cached_property
-    def transforms(self) -> dict[str, Transform]:
-        """Each site's map from its coordinates to its value."""
-        return self.target.transforms(self.mean, self.widths)
 
     @property
     def nearly_gaussian(self) -> bool:
         """Whether a sampler or a guide has little left to learn about the posterior's shape."""
         return self.misfit < 0.05 and not self.rivals
-
-    @property
-    def sd(self) -> np.ndarray:
-        """The standard deviation of each coordinate, (size,)."""
-        return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
-
-    def split(self, vector: np.ndarray) -> dict[str, Tensor]:
-        """Cut `mean` or `sd` into one tensor a site, shaped for that site's transform."""
-        return {name: torch.tensor(site.of(vector)) for name, site in self.target.layout.items()}
-
-    def colour(self, z: np.ndarray) -> np.ndarray:
-        """The coordinates of whitened points, (..., size)."""
-        return self.mean + (z * self.factor if self.factor.ndim == 1 else z @ self.factor.T)
-
-    def whiten(self, u: np.ndarray) -> np.ndarray:
-        """The inverse of `colour` for one point."""
-        offset = u - self.mean
-        return (
-            offset / self.factor if self.factor.ndim == 1 else np.linalg.solve(self.factor, offset)
-        )
 
     def whitened_density(self) -> Density:
         """A new function for one thread: the target where this Gaussian is a standard normal."""
@@ -123,7 +93,7 @@ def laplace(target: Target) -> Laplace:
         if (gaussian := _gaussian_at(target, peak, peaks[i + 1 :])).misfit < _USELESS_MISFIT:
             return gaussian
     scale = np.minimum(target.spread, 1) / 4
-    return Laplace(target, target.log_widths, target.starts[0], scale, converged=False)
+    return Laplace(target.starts[0], scale, target, target.log_widths, converged=False)
 
 
 def _gaussian_at(target: Target, peak: Peak, others: list[Peak]) -> Laplace:
@@ -140,7 +110,7 @@ def _gaussian_at(target: Target, peak: Peak, others: list[Peak]) -> Laplace:
         peak = climb(
             density, convert(peak.point), scale, widest, tolerance=0.1, steps=_LAPLACE_STEPS
         )
-    gaussian = Laplace(target, widths, peak.point, _factor(density, peak), True, rivals=rivals)
+    gaussian = Laplace(peak.point, _factor(density, peak), target, widths, True, rivals=rivals)
     whitened = gaussian.whitened_density()
     probes = np.random.default_rng(0).standard_normal((9, target.size))
     errors = [np.mean((whitened(z)[1] + z) ** 2) for z in probes]

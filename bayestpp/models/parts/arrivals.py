@@ -76,10 +76,6 @@ class BaselineLaw(Law):
         rate = self.total_hazard(self.factor.new_zeros(1, 1, 1))[..., 0]
         return torch.where(rate > 0, 1 / torch.where(rate > 0, rate, 1.0), inf)
 
-    def known(self, rng: np.random.Generator) -> Self:
-        """The law given a draw of the frailty; there is none here."""
-        return self
-
     def after(self, wait: Tensor, mark: Tensor, at_risk: Tensor, rng: np.random.Generator) -> Self:
         return replace(self, time=self.time + wait, factor=self.factor * at_risk)
 

@@ -158,14 +158,10 @@ class FrailLaw(Law):
     def last_bend(self, wait: Tensor) -> Tensor | None:
         return self.base.last_bend(wait)
 
-    def known(self, rng: np.random.Generator) -> BaselineLaw:
-        """The law given a draw of the multiplier, from which simulation goes on."""
-        return replace(
-            self.base, factor=self.base.factor * torch.tensor(self._draw(rng))[..., None]
-        )
-
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
-        return self.known(rng).simulate(plan, rng)
+        """Each path draws its multiplier once."""
+        factor = self.base.factor * torch.tensor(self._draw(rng))[..., None]
+        return replace(self.base, factor=factor).simulate(plan, rng)
 
 
 @dataclass(frozen=True, eq=False)
