@@ -12,7 +12,7 @@ from numpy.polynomial import legendre
 from torch import Tensor
 
 from bayestpp.process.law import Law
-from bayestpp.process.numerics import constant
+from bayestpp.process.numerics import constant, tail
 
 NODES = 9
 _POINTS = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots().real, 1]  # Lobatto's
@@ -95,13 +95,8 @@ class Summary:
         return self.panels.low.amin(1).exp()
 
     def _tail(self, power: int) -> Tensor:
-        """The integral of survival to a `power` past the panels, where it falls as a power law."""
-        end = self.panels.high.amax(1).exp()[None, :, None]
-        index = power * end * self.law.total_hazard(end)
-        left = torch.exp(-power * self.law.total(end))
-        tail = torch.where(index > 1 + 1e-6, left * end / (index - 1), inf)
-        tail = torch.where(left > 0, tail, 0.0)
-        return torch.where(self.law.total(constant(inf)).isinf(), tail, inf)[0, :, 0]
+        rest = tail(self.law, self.panels.high.amax(1).exp()[None, :, None], power)
+        return torch.where(self.law.total(constant(inf)).isinf(), rest, inf)[0, :, 0]
 
 
 class StepSummary(Summary):

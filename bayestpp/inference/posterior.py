@@ -96,14 +96,9 @@ class Posterior:
     def idata(self) -> Any:
         """For ArviZ: `posterior`, `sample_stats`, `log_likelihood` and `observed_data`."""
         from bayestpp.inference.arviz import container
-
-        return container({name: group.copy() for name, group in self._groups.items()})
-
-    @cached_property
-    def _groups(self) -> dict[str, "xr.Dataset"]:
         from bayestpp.inference.idata import groups
 
-        return groups(self)
+        return container(groups(self))
 
     @cached_property
     def mixing(self) -> diagnostics.Mixing:

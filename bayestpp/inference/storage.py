@@ -20,6 +20,7 @@ from bayestpp.data.events import EventDataset
 from bayestpp.errors import DataError, LimitError, ModelError
 from bayestpp.inference import classes
 from bayestpp.inference.codec import Encoder, decode
+from bayestpp.inference.idata import groups
 from bayestpp.inference.posterior import Posterior, shown_sites
 from bayestpp.models.base import Model
 
@@ -41,7 +42,7 @@ def save(posterior: Posterior, path: str | PathLike[str]) -> None:
     own = xr.Dataset({k: (f"{k}_byte", np.frombuffer(x, np.uint8)) for k, x in parts.items()})
     root = xr.Dataset(attrs={_VERSION_ATTRIBUTE: FORMAT, "bayestpp_version": __version__})
     image = BytesIO()  # HDF5 recovers badly from a full disk, so it never sees one
-    tree = xr.DataTree.from_dict({"/": root, **posterior._groups, "bayestpp": own})
+    tree = xr.DataTree.from_dict({"/": root, **groups(posterior), "bayestpp": own})
     tree.to_netcdf(image, engine="h5netcdf")
     image.seek(0, os.SEEK_END)
     image.write(_seal(image.getbuffer()))

@@ -25,7 +25,7 @@ BLOCK = 2**20
 
 def blocks(count: int, cost: int, least: int = 1) -> Iterator[slice]:
     """Cover `count` items with slices of about `BLOCK` numbers, at `cost` numbers an item."""
-    size = max(BLOCK // max(cost, 1), least)
+    size = max(BLOCK // max(cost, 1), least, 1)
     return (slice(start, start + size) for start in range(0, max(count, 1), size))
 
 

@@ -6,7 +6,7 @@ Both work in the logarithm of the wait, since hazards vary over many time scales
 from collections.abc import Callable
 from functools import reduce
 from itertools import count
-from math import inf
+from math import inf, log
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,7 @@ _ALIKE = 5.0  # draws share panels if their typical waits lie within this factor
 _LONE_FAILURES = 12  # shared panels that may fail for a few draws alone, as at kinks of their own
 _FIRST_WIDTH, _WIDEST = 1.5, 7.0  # of a panel, in log wait
 _LAST_LEVEL = 40.0  # of the cumulative hazard, past which survival is negligible
+_FAR = 1e15  # how many times further a tail is probed
 _SHORTEST, _LONGEST = 1e-290, 1e290
 
 Rule = Callable[["Panel"], tuple[Tensor, Tensor]]
@@ -127,12 +128,25 @@ def mean(law: "Law") -> Tensor:
 
     last = torch.where(certain, _LAST_LEVEL, 0.0)
     body, high = _integrate(law, rule, constant(0.0), constant(inf), scale, last)
-    high = torch.where(certain, high, scale)
-    index = high * law.total_hazard(high)  # the tail falls like wait ** -index
-    finite = certain & (index > 1 + 1e-6)
-    left = torch.exp(-law.total(high))
+    rest = tail(law, torch.where(certain, high, scale))
+    return torch.where(certain, body[..., 0] + rest, inf)[..., 0]
+
+
+def tail(law: "Law", wait: Tensor, power: int = 1) -> Tensor:
+    """The integral of survival to a `power`, past a `wait` at which little of it is left.
+
+    It is taken to fall on like wait ** -index. The hazard at `wait` gives the index, unless that
+    is only a lull, as at night, which the fall over a far longer stretch reveals.
+    """
+    total, index = law.total(wait), power * wait * law.total_hazard(wait)
+    if (index < 2).any():
+        with torch.no_grad():
+            later = law.total(torch.where(index < 2, (wait * _FAR).clamp(max=1e300), wait))
+            overall = (power * (later - total) / log(_FAR)).clamp(max=1e100)
+        index = torch.where((overall > 2 * index) | (index <= 1), overall.maximum(index), index)
+    left, finite = torch.exp(-power * total), index > 1 + 1e-6
     index = torch.where(finite & (left > 0), index, 2.0)
-    return torch.where(finite, body[..., 0] + left * high / (index - 1), inf)[..., 0]
+    return torch.where(finite | (left == 0), left * wait / (index - 1), inf)
 
 
 def _split_by_type(law: "Law", wait: Tensor, *, survive: bool) -> Tensor:

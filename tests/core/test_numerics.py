@@ -124,3 +124,13 @@ def test_compiled_waits_of_decaying_hazards_reach_their_levels():
     assert_allclose(law.total(law.invert(level)), level, rtol=1e-11)
     ends = law.invert(torch.tensor([[[0.0, np.inf]]]).double())
     assert (ends[..., 0] == 0).all() and ends[..., 1].isinf().all()
+
+
+@pytest.mark.parametrize("busy", [25.0, 50.0, 150.0])
+def test_a_lull_after_a_busy_spell_is_no_heavy_tail(busy):
+    process = tpp.Poisson(baseline=tpp.Steps([0, 1, 2])).at(levels=[[busy, 0.1]])
+    mean = -np.expm1(-busy) / busy + np.exp(-busy) / 0.1
+    assert_allclose(process.time_mean(tpp.MVEventData([], T_start=0, T_obs=0)), mean, rtol=1e-7)
+    scores = tpp.evaluate_tpp(process, tpp.MVEventData([0.5], T_start=0))
+    assert_allclose(scores["time_rmse"], 0.5 - mean, rtol=1e-5)
+    assert_allclose(scores["crps"], 0.5 - 1.5 / busy, rtol=1e-4)

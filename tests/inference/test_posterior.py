@@ -96,5 +96,8 @@ def test_the_log_likelihood_is_computed_once_and_only_if_read(monkeypatch, tmp_p
     mu = posterior.samples["mu"].item()
     for x in (events, copy.deepcopy(events)):
         assert x.sum().item() == pytest.approx(3 * np.log(mu) - 4 * mu)
-    posterior.save(tmp_path / "fit.nc")
     assert len(calls) == 1
+    events *= -2  # a user's edit must not reach the file
+    posterior.save(tmp_path / "fit.nc")
+    saved = az.from_netcdf(tmp_path / "fit.nc")["log_likelihood"]["events"]
+    assert saved.sum().item() == pytest.approx(3 * np.log(mu) - 4 * mu)

@@ -273,3 +273,20 @@ def test_a_long_history_has_the_children_that_its_power_law_expects():
         expected = copies * np.array(alpha)[d, one.event_types] @ (left[0] - left[1])
         count = ((born.path % 3 == b) & (born.type == d) & (born.wait <= wait)).sum()
         assert abs(count - expected) <= 4 * np.sqrt(expected)
+
+
+def test_a_short_history_takes_a_grid_larger_than_a_block():
+    data = tpp.MVEventData([0.5], [9], T_start=0)
+    values = {"mu": [0.3] * 10, "alpha": np.full((10, 10), 0.05), "delay": 1.0, "tail": 0.5}
+    waits = np.linspace(0, 6, 1000)
+    survival = tpp.Hawkes(kernel=tpp.PowerLaw()).at(**values).survival_time(0.5 + waits, data)
+    assert_allclose(-survival[0], 3 * waits + 0.5 * (1 - (1 + waits) ** -0.5), rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["map", "svi"])
+def test_the_higher_of_two_modes_is_found_on_large_data(method):
+    """Slow clusters, and a quick echo of a few events, which one exponential fits far better."""
+    truth = {"mu": [0.25], "alpha": [[[0.6, 0.08]]], "beta": [0.05, 1000.0]}
+    data = tpp.Hawkes(kernel=tpp.SumOfExponentials(2)).at(**truth).sample(until=2e4, seed=0)
+    posterior = tpp.fit(tpp.Hawkes(), data, method=method, seed=0)
+    assert 800 < posterior.samples["beta"].mean() < 1200

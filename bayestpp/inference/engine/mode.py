@@ -20,7 +20,6 @@ _MAP_STEPS = 10_000
 _SMALL_MATRIX = 128
 _USELESS_MISFIT = 1e4
 _SAME_HEIGHT = 2.0  # a point this little below a peak, and within its width, belongs to it
-_STREAK = 4  # points in a row on a known peak's Gaussian flank, after which a climb is given up
 _RIVAL_LOG_MASS = 3.0  # another mode counts if it holds about 5% of the best one's mass
 
 
@@ -149,35 +148,21 @@ class _KnownPeak(Exception):
 def _interior_peaks(target: Target, density: Density, steps: int) -> list[Peak]:
     """The distinct peaks that the starts lead to."""
     peaks: list[Peak] = []
-    streak = 0
 
     def watched(u: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal streak
         value, gradient = density(u)
-        known = [peak for peak in peaks if peak.converged]
-        streak = (streak + 1) * any(_on_flank(peak, u, value, gradient) for peak in known)
-        if streak >= _STREAK or any(_at_top(peak, u, value) for peak in known):
-            raise _KnownPeak
+        for peak in peaks:
+            below = peak.converged and peak.value - _SAME_HEIGHT < value < peak.value + 0.01
+            if below and (np.abs(u - peak.point) < peak.scale).all():
+                raise _KnownPeak
         return value, gradient
 
+    scales = np.minimum(target.spread, 1), _widest(target)
     for start in target.starts:
-        streak, scale = 0, np.minimum(target.spread, 1)
-        if peaks and peaks[0].converged:  # its widths say which axes are stiff
-            scale = np.minimum(scale, 10 * peaks[0].scale)
+        known = [peak for peak in peaks if peak.converged]
         with suppress(_KnownPeak):
-            peaks.append(climb(watched, start, scale, _widest(target), tolerance=0.05, steps=steps))
+            peaks.append(climb(watched, start, *scales, tolerance=0.05, steps=steps, known=known))
     return peaks
-
-
-def _at_top(peak: Peak, u: np.ndarray, value: float) -> bool:
-    below = peak.value - _SAME_HEIGHT < value < peak.value + 0.01
-    return below and bool((np.abs(u - peak.point) < peak.scale).all())
-
-
-def _on_flank(peak: Peak, u: np.ndarray, value: float, gradient: np.ndarray) -> bool:
-    """On a Gaussian of any shape, the tangent at `u` overshoots the peak's height twofold."""
-    below = peak.value - value
-    return bool(abs(gradient @ (peak.point - u) - 2 * below) < 0.2 * below)
 
 
 def _polish(target: Target, density: Density, peak: Peak, steps: int) -> Peak:

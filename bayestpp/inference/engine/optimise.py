@@ -1,7 +1,8 @@
 """Climbing a log density, and measuring its curvature, from gradients alone."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from bayestpp.inference.engine.target import Density
 
 _PROBES = 8
 _ROUNDS = 12
+_CLOSE = 5.0  # of a peak's widths
 _STEP = 1e-3  # of finite differences, in units of the scale
 
 
@@ -31,14 +33,16 @@ def climb(
     tolerance: float,
     steps: int,
     lowest: np.ndarray | None = None,
+    known: Sequence[Peak] = (),
     measured: bool = False,
 ) -> Peak:
     """L-BFGS, restarted with fresh scales until the slope per width is under `tolerance`.
 
     Scales stay under `widest`, and coordinates above `lowest`. Scales that were `measured`
-    nearby are renewed only if the climb stalls.
+    nearby are renewed only if the climb stalls. A climb that has come close to a `known` peak
+    borrows its scales once; any sooner, they could steer it away from a higher one.
     """
-    point, used = start, 0
+    point, used, density = start, 0, _remembering(density)
     floor = np.full(len(start), -math.inf) if lowest is None else lowest
     value, converged = density(point)[0], False
     for attempt in range(_ROUNDS):
@@ -49,8 +53,12 @@ def climb(
         before = value
         point, value, taken = _lbfgs(density, point, value, scale, floor, tolerance / 2, budget)
         used += max(taken, 1)
-        gradient = density(point)[1].copy()
-        if not (measured and _steepest(gradient, scale, floor - point) < tolerance):
+        gradient = density(point)[1]
+        if close := [
+            peak for peak in known if (abs(point - peak.point) < _CLOSE * peak.scale).all()
+        ]:
+            scale, known = close[0].scale, ()
+        elif not (measured and _steepest(gradient, scale, floor - point) < tolerance):
             scale = balance(density, point, gradient, scale, widest)
         slope = _steepest(gradient, scale, floor - point)
         converged = slope < tolerance
@@ -58,6 +66,19 @@ def climb(
             converged = slope < max(tolerance, 0.01)  # rounding stopped it
             break
     return Peak(point, value, scale, converged, used)
+
+
+def _remembering(density: Density) -> Density:
+    """`density`, for a caller that often asks twice in a row."""
+    last: list[Any] = [None]
+
+    def remembered(point: np.ndarray) -> tuple[float, np.ndarray]:
+        if not np.array_equal(point, last[0]):
+            value, gradient = density(point)
+            last[:] = point.copy(), value, gradient.copy()
+        return last[1], last[2]
+
+    return remembered
 
 
 def _steepest(gradient: np.ndarray, scale: np.ndarray, to_floor: np.ndarray) -> float:
