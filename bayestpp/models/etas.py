@@ -23,7 +23,7 @@ from bayestpp.process.draws import Parameters
 from bayestpp.process.numerics import times_wait
 from bayestpp.scans.bridge import fused
 from bayestpp.scans.etas import EtasScan
-from bayestpp.scans.power_cuts import excitation_at, power_integral
+from bayestpp.scans.power_cuts import excitation_at, power_integral, seen_by
 from bayestpp.scans.power_law import power_terms
 from bayestpp.scans.records import previous_larger
 
@@ -208,7 +208,8 @@ class ETAS(Model):
     ) -> AftershockLaw:
         """The law after each cut; its history's exponentials cover waits up to `reach`."""
         c, p = parameters["c"][:, None], parameters["p"][:, None]
-        weight, mix = productivity(parameters["alpha"], magnitudes_of(windows) - self.reference)
+        sizes = magnitudes_of(windows)[seen_by(windows, cuts)] - self.reference
+        weight, mix = productivity(parameters["alpha"], sizes)
         history = excitation_at(c, p, weight, windows, cuts, pooled=True, mix=mix, reach=reach)
         shares = _shares(parameters, windows.predictable)[:, None] * torch.tensor(
             windows.at_risk(cuts)

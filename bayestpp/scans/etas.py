@@ -23,7 +23,7 @@ class EtasScan:
 
     def __init__(self, windows: Windows, groups: Groups, sizes: np.ndarray) -> None:
         rows = rows_of(windows, groups)
-        self.risk_sets, self.decays = rows.spans.risk_sets, Decays(windows, rows.gap)
+        self.risk_sets, self.decays = rows.spans.risk_sets, Decays.of(windows, rows)
         size = np.append(sizes, 0.0)[rows.event]
         self.arrays = (rows.gap, rows.target != NONE, rows.source != NONE, size, rows.spans)
         self.range = (float(size.min(initial=0.0)), float(size.max(initial=0.0)))

@@ -109,6 +109,13 @@ def power_integral(start: Tensor, length: Tensor, c: Tensor, p: Tensor) -> Tenso
     return value.masked_fill(endless & (q >= 0), torch.inf)
 
 
+def seen_by(windows: Windows, cuts: Cuts) -> slice:
+    """The events of the sequences from the first cut's to the last one's."""
+    if not len(cuts):
+        return slice(0, 0)
+    return slice(windows.offsets[cuts.sequence.min()], windows.offsets[cuts.sequence.max() + 1])
+
+
 def excitation_at(
     c: Tensor,
     p: Tensor,
@@ -127,7 +134,7 @@ def excitation_at(
     c, p
         (S, 1), or (S, D) if they differ by source.
     weight
-        Each event's strength, (S, N); None for 1.
+        The strength of each event that `seen_by` gives, (S, N); None for 1.
     pooled
         Whether all types are one source (J = 1), or each its own (J = D).
     mix
@@ -143,8 +150,10 @@ def excitation_at(
     if (nodes := nodes_for(2 * far, least, steepest, FINE_TOLERANCE)) is None:
         raise ModelError(f"A power law with c = {least:g} and p = {steepest:g} is too extreme.")
     J = 1 if pooled else windows.D
-    layout = (windows.times, windows.types * (J > 1), first, cuts.upto, cuts.time, nodes.rates)
-    weight = c.new_ones(1, len(windows.times)) if weight is None else weight
+    events = seen_by(windows, cuts)
+    times, types, low = windows.times[events], windows.types[events] * (J > 1), events.start
+    layout = (times, types, first - low, cuts.upto - low, cuts.time, nodes.rates)
+    weight = c.new_ones(1, len(times)) if weight is None else weight
     sums = differentiable(partial(_sums, layout, J), partial(_pull_sums, layout), weight)
     sums = sums if mix is None else torch.tensordot(mix, sums, 1)
     c, p = torch.broadcast_tensors(c[:, None], p[:, None])

@@ -20,7 +20,7 @@ from bayestpp.scans.rows import NONE, Rows, rows_of
 
 TABLE_VALUES = 2**26
 """Decay factors in one table (512 MB); later rows' are computed afresh. All the tables kept for
-a scan hold at most twice as many."""
+a data set hold at most twice as many."""
 TOLERANCE = 1e-7
 """The kernel's relative error."""
 FINE_TOLERANCE = 1e-13
@@ -46,7 +46,7 @@ def power_terms(
         Each event's strength as a source, (S, N), with no gradient; None for 1.
     """
     rows, E = rows_of(windows, groups), int(windows.scored.sum())
-    decays = windows.cached(("power decays", groups), lambda: Decays(windows, rows.gap))
+    decays = Decays.of(windows, rows)
     weights = np.ones((1, len(windows.times))) if weight is None else weight.numpy(force=True)
 
     def scan(pull: bool, s: int, *draw: np.ndarray) -> Any:
@@ -85,6 +85,11 @@ class Decays:
         self.tolerance = FINE_TOLERANCE if small else TOLERANCE
         kept = int(np.clip(2 * TABLE_VALUES // (_WIDEST * len(gap) + 1), 2, 8))
         self.table = lru_cache(maxsize=kept)(partial(_table, gap))
+
+    @classmethod
+    def of(cls, windows: Windows, rows: Rows) -> "Decays":
+        """One for each data set, since the rows' gaps are the same however they are grouped."""
+        return windows.cached("power decays", lambda: cls(windows, rows.gap))
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"table": partial(_table, self.gap)}

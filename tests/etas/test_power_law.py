@@ -5,9 +5,11 @@ import pytest
 import torch
 
 import bayestpp as tpp
+from bayestpp.data.windows import Groups
 from bayestpp.scans import power_law
 from bayestpp.scans.power_cuts import excitation_at, power_integral
 from bayestpp.scans.power_nodes import heights, nodes_for
+from bayestpp.scans.rows import rows_of
 
 
 @pytest.mark.parametrize("p", [1e-3, 0.3, 1.0, 1.3, 2.5, 8.0, 30.0])
@@ -121,3 +123,10 @@ def test_long_histories_match_the_direct_sum_without_gradients(shape):
         area *= age * (age / c[s]) ** -p[s]
         np.testing.assert_allclose(values[s, k, :, j], value @ weight[s, own], rtol=1e-9)
         np.testing.assert_allclose(areas[s, k, :, j], area @ weight[s, own], rtol=1e-9)
+
+
+def test_every_grouping_has_the_same_gaps_and_so_can_share_one_table():
+    windows = scene()[0]
+    count = len(windows.intervals)
+    for groups in (windows.by_sequence, Groups(np.arange(count), count)):
+        assert np.array_equal(rows_of(windows, groups).gap, rows_of(windows, windows.whole).gap)

@@ -31,6 +31,16 @@ def test_map_reaches_the_general_optimisers_peak_in_few_steps(kernel, link):
         assert_allclose(start[name], value, atol=5e-3, rtol=5e-3)
 
 
+def test_a_sample_of_the_intervals_guides_the_search_to_the_same_peak(monkeypatch):
+    data = tpp.Hawkes(link="softplus").at(**TRUTH).sample(until=2000.0, seed=0)
+    whole = tpp.fit(tpp.Hawkes(link="softplus"), data, method="map", seed=0)
+    monkeypatch.setattr("bayestpp.models.excitation.start._MOST_INTERVALS", 800)
+    found = tpp.fit(tpp.Hawkes(link="softplus"), data, method="map", steps=30, seed=0)
+    assert not found.problems
+    for name, value in whole.samples.items():
+        assert_allclose(found.samples[name], value, rtol=1e-3)
+
+
 @pytest.mark.parametrize("context", [(), (1,)])
 def test_counting_mu_from_its_floor_keeps_the_density_and_removes_the_wall(context):
     data = tpp.Hawkes(link="relu").at(**TRUTH).sample(until=20.0, seed=0)

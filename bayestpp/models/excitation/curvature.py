@@ -12,7 +12,7 @@ import torch
 
 from bayestpp.data.windows import Cuts, Windows
 from bayestpp.models.excitation.pieces import Piecewise
-from bayestpp.models.excitation.start import MOST_VALUES, NODES, Nodes, link_terms
+from bayestpp.models.excitation.start import MOST_VALUES, Nodes, link_terms
 from bayestpp.models.parts.kernels import Exponential
 from bayestpp.models.parts.links import Link
 from bayestpp.scans.decayed import decayed_counts
@@ -33,7 +33,7 @@ def curvature_for(model: Any, windows: Windows) -> Curvature | None:
     if model.link in (None, "relu") or not model.has_plain_background or "alpha" not in sites:
         return None
     size = int(np.prod(sites["alpha"].shape))
-    if size > _MOST_COORDINATES or size / windows.D * NODES * len(windows.intervals) > MOST_VALUES:
+    if size > _MOST_COORDINATES or size / windows.D * Nodes.count(windows) > MOST_VALUES:
         return None
     link, nodes = Link(model.link, model.time_scale), Nodes.of(windows, model.time_scale)
     form = model.excitation({k: torch.ones(1, *x.shape).double() for k, x in sites.items()})
@@ -72,7 +72,7 @@ def _by_target(
             block += rows.T @ rows
         place = np.append(places["mu"][d], place)
         np.add.at(total, (place[:, None], place), block)
-    return total
+    return total / nodes.share
 
 
 def _of_basis(

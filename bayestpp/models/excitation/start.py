@@ -24,28 +24,39 @@ from bayestpp.scans.quadrature import gauss
 
 NODES = 4  # for each interval between events
 MOST_VALUES = 5e7  # of the features; past it, the first-order search does without
-_LEAST_EVENTS = 300
+_LEAST_EVENTS, _MOST_INTERVALS = 300, 100_000
 _SPEEDS = np.array([0.003, 0.02, 0.06, 0.15, 0.4, 1.0, 3.0, 10.0])  # decays per mean gap
 _STEPS = 30
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """The cuts `between` events, with unitless `width`s, and the scored `events` and `types`."""
+    """The cuts `between` events, with unitless `width`s, and the scored `events` and `types`.
+
+    On large data they cover a random `share` of the intervals.
+    """
 
     between: Cuts
     width: np.ndarray
     at_risk: np.ndarray
     events: Cuts
     types: np.ndarray
+    share: float
+
+    @staticmethod
+    def count(windows: Windows) -> int:
+        return NODES * min(len(windows.intervals), _MOST_INTERVALS)
 
     @classmethod
     def of(cls, windows: Windows, scale: float) -> "Nodes":
         intervals, (nodes, weights) = windows.intervals, gauss(NODES)
-        cuts = intervals.cuts[np.repeat(np.arange(len(intervals)), NODES)]
-        cuts = replace(cuts, time=cuts.time + np.outer(intervals.length, nodes).ravel())
-        width, types = np.outer(intervals.length, weights).ravel(), windows.types[windows.scored]
-        return cls(cuts, width / scale, windows.at_risk(cuts), scored_cuts(windows), types)
+        used = np.random.default_rng(0).permutation(len(intervals)) < _MOST_INTERVALS
+        cuts, length = intervals.cuts[np.flatnonzero(used).repeat(NODES)], intervals.length[used]
+        cuts = replace(cuts, time=cuts.time + np.outer(length, nodes).ravel())
+        ends = used[intervals.of(np.flatnonzero(windows.scored))]
+        events = scored_cuts(windows)[ends], windows.types[windows.scored][ends]
+        width = np.outer(length, weights).ravel() / scale
+        return cls(cuts, width, windows.at_risk(cuts), *events, used.mean())
 
 
 class Regression:
@@ -80,7 +91,7 @@ def newton_start(link: Link, excitation: Excitation, windows: Windows) -> dict[s
     D, sites = windows.D, excitation.model.parameter_sites
     if link.name == "relu" or windows.scored.sum() < _LEAST_EVENTS or "alpha" not in sites:
         return None
-    prior, room = sites["alpha"].prior, MOST_VALUES / (NODES * len(windows.intervals) * D)
+    prior, room = sites["alpha"].prior, MOST_VALUES / (Nodes.count(windows) * D)
     precision = float(prior.scale.max()) ** -2 if isinstance(prior, Normal) else 0.01
     if isinstance(excitation, Piecewise) and sites["alpha"].shape[-1] <= room:
         regression = Regression(link, windows, partial(excitation.features, windows), precision)
