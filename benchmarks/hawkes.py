@@ -119,7 +119,7 @@ class Bench:
             yield versus(f"µs for a gradient, {workload}", ours, theirs, "2×", best=min)
 
     def simulation(self):
-        for workload in ("w1", "w2", "w1x50", "w2x50"):
+        for workload in ("w1s", "w1", "w2", "w1x50", "w2x50"):
             (ours,) = self.run(None, "ours", workload, "--task", "simulation")
             lines = self.run("kernels", "kernels_peer", workload)
             theirs = {name: n / 1e6 for line in lines for name, n in line["events_per_s"].items()}

@@ -57,9 +57,10 @@ def gradient(args):
 def simulation(args):
     z = np.load(args.npz)
     process = tpp.Hawkes().at(mu=z["true_mu"], alpha=z["true_A"], beta=z["true_beta"])
+    end = float(z["T"])
 
     def simulate():
-        return process.sample(until=float(z["T"]), seed=args.seed)
+        return process.sample(until=end, seed=args.seed)
 
     print(json.dumps({"events_per_s": len(simulate().times) / per_call(simulate)}))
 
