@@ -10,7 +10,7 @@ them all. `idata` includes the log-likelihood. `cli` reads a CSV file, fits by M
 forecasts. Start-up and loading compiled code are left out.
 
 A row of a million events is first run on a tenth of them. A cell that took over a tenth of the cap
-is not run again: it shows ten times that cost, marked ~.
+is not run again: it shows ten times that cost, marked ≈.
 
 The scaling check times fixed work on new data (a likelihood, its gradient and a forecast) and a
 MAP fit, at two sizes. Ten times the events may cost 12 times the time and the memory.
@@ -194,7 +194,7 @@ def table_row(name, size, many, posterior, args):
             if isinstance(seconds, str):
                 found[column] = seconds.replace(f"{args.cap:g}", f"{10 * args.cap:g}")
             elif seconds > args.cap / 10:
-                found[column] = f"~{float(f'{10 * seconds:.2g}'):.0f}{mark}"
+                found[column] = f"≈{float(f'{10 * seconds:.2g}'):.0f}{mark}"
         cells.posterior = tenth.posterior
     for column in (column for column in args.columns if column not in found):
         seconds, mark = cells.measure(column, 2 * args.cap)
