@@ -90,8 +90,7 @@ class Forecast:
 
         def summary(law: Law, at: Tensor) -> np.ndarray:
             values, mixture = band(law.quantile(at), self.prob), self.mixture(law)
-            if isinstance(mixture, Mixture):
-                mixture.near = torch.tensor(values[:1])
+            mixture.near = torch.tensor(values[:1])
             values[0] = mixture.quantile(at)[0].numpy()
             return values
 
@@ -108,7 +107,7 @@ class Forecast:
         """
         return self._counts(wait, seed, max_events, None)
 
-    def mixture(self, law: Law) -> Law:
+    def mixture(self, law: Law) -> Mixture:
         """The draw-averaged law."""
         return Mixture(law)
 

@@ -117,7 +117,7 @@ class HiddenForecast(Forecast):
             raise DataError(f"No state has the label {label!r}; the labels are {list(labels)}.")
         return TimeToLabel(self, membership[labels.index(as_label(label))] > 0)
 
-    def mixture(self, law: Law) -> Law:
+    def mixture(self, law: Law) -> Mixture:
         return _MixtureWithAtom(law)
 
     def _membership(self) -> Tensor:
@@ -202,7 +202,7 @@ class StepForecast(HiddenForecast):
         waits = self.waits(wait, finite=True)
         return self.ask(lambda law, at: law.log_mass(at).exp(), wait=waits)  # type: ignore[attr-defined]
 
-    def mixture(self, law: Law) -> Law:
+    def mixture(self, law: Law) -> Mixture:
         return StepMixture(law)
 
     def _valid(self, when: np.ndarray) -> bool:
