@@ -13,13 +13,12 @@ from bayestpp.inference.etas import CountCoordinates
 from bayestpp.inference.floor import AboveFloor
 from bayestpp.inference.linked import maximise_linked
 from bayestpp.inference.options import Options, Result
-from bayestpp.inference.ordering import start_in_order
+from bayestpp.inference.ordering import in_one_order
 from bayestpp.inference.svi import fit_guide
 from bayestpp.models.base import Model
 from bayestpp.models.etas import ETAS
 from bayestpp.models.hawkes import Hawkes
 from bayestpp.models.hidden.gated import GatedHMM
-from bayestpp.models.hidden.states import HiddenStates
 from bayestpp.models.neural.model import Neural
 
 Method = Callable[[Model, Any, Options], Result]
@@ -64,7 +63,7 @@ def run_nuts(target: engine.Target, options: Options) -> Result:
 
 def fit_nuts(model: Model, data: Any, options: Options) -> Result:
     options = replace(options, target_accept=options.target_accept or model.target_accept)
-    return run_nuts(target_for(model, data, options), options)
+    return run_nuts(in_one_order(target_for(model, data, options), model), options)
 
 
 def fit_etas(model: Any, data: Any, options: Options) -> Result:
@@ -80,7 +79,7 @@ def fit_etas(model: Any, data: Any, options: Options) -> Result:
 
 def fit_svi(model: Model, data: Any, options: Options) -> Result:
     cost = len(model.windows(data).intervals) * (4 + model.law_size)
-    return fit_guide(target_for(model, data, options), options, cost)
+    return fit_guide(in_one_order(target_for(model, data, options), model), options, cost)
 
 
 def fit_map(model: Model, data: Any, options: Options) -> Result:
@@ -106,16 +105,6 @@ def above_floor(run: Method) -> Method:
         target = engine.Target(floor, starts=starts, seed=options.seed())
         result = run(model, data, replace(options, target=target))
         return replace(result, latent=floor.backward(dict(result.latent)))
-
-    return method
-
-
-def in_one_order(run: Method) -> Method:
-    """`run` on a hidden-state model, with no two starts that are one solution in two orders."""
-
-    def method(model: Any, data: Any, options: Options) -> Result:
-        start_in_order(target := target_for(model, data, options), model)
-        return run(model, data, replace(options, target=target))
 
     return method
 
@@ -147,8 +136,6 @@ METHODS: dict[tuple[type, str], Method] = {
     (Hawkes, "nuts"): above_floor(fit_nuts),
     (Hawkes, "svi"): above_floor(fit_svi),
     (Hawkes, "map"): above_floor(fit_hawkes_map),
-    (HiddenStates, "nuts"): in_one_order(fit_nuts),
-    (HiddenStates, "svi"): in_one_order(fit_svi),
     (GatedHMM, "map"): fit_gated_map,
     (Neural, "nuts"): neural.sampling_the_head(fit_nuts),
     (Neural, "svi"): neural.fit_svi,

@@ -4,7 +4,7 @@ import numpy as np
 
 import bayestpp as tpp
 from bayestpp.inference import engine
-from bayestpp.inference.ordering import start_in_order
+from bayestpp.inference.ordering import in_one_order
 
 
 def test_a_mirror_image_is_no_rival():
@@ -18,8 +18,7 @@ def test_a_mirror_image_is_no_rival():
     starts = [model.latent(slow_first | {"rates": [[4.0], [0.3]]}), model.latent(slow_first)]
     target = engine.Target(lambda: model(data), starts=starts, seed=0)
     assert len(engine.laplace(target).rivals) == 1
-    start_in_order(target, model)
-    gaussian = engine.laplace(target)
+    gaussian = engine.laplace(in_one_order(target, model))
     assert not gaussian.rivals
     rates = target.values(gaussian.mean, gaussian.widths)["rates"]
     np.testing.assert_allclose(rates, slow_first["rates"], rtol=0.3)
