@@ -1,7 +1,7 @@
 """Renewal processes."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import inf
 from typing import Any, Self
 
@@ -101,37 +101,41 @@ class Ages(Background):
         return shortcut(parameters) if shortcut else super().log_likelihood(parameters, groups)
 
     def _by_densities(self, groups: Groups) -> Evaluator | None:
-        """With one type and no covariates, whole gaps enter through a few means of their lengths.
+        """Without covariates, the gaps that a type wins enter through a few of their means.
 
         A log hazard is a log density plus a cumulative hazard, which cancels that gap's survival.
         """
         windows, law, ages = self.windows, self.baseline, self.event_clock(self.scored)
-        if windows.D > 1 or self.design.size or not isinstance(law, Special) or not ages.all():
+        if self.design.size or not isinstance(law, Special) or not ages.all():
             return None
-        group = groups.index[windows.intervals.of(self.scored)]
-        counts = np.bincount(group, minlength=groups.count)
-        terms = np.stack([ages, 1 / ages, np.log(ages), np.log(ages) ** 2])
-        means = GapMeans(
-            *(column(np.bincount(group, x, groups.count) / counts.clip(1)) for x in terms)
-        )
         low, high, segment_group = segments(windows, groups)
         owner, cuts, length = split(windows, low, high, self.changes)
-        start, at_risk = self.clock(cuts), windows.at_risk(cuts)[:, 0].astype(float)
+        group, start = groups.index[windows.intervals.of(self.scored)], self.clock(cuts)
         times = np.concatenate([ages, start, start + length])
         where = np.concatenate([group, segment_group[owner], segment_group[owner]])
         chosen, code = distinct(times, where)
-        net = np.bincount(code, np.concatenate([np.ones(len(ages)), at_risk, -at_risk]))
-        left = (net != 0) & (times[chosen] > 0)
-        ends, each = np.unique(np.append(times[chosen[left]], 1.0), return_inverse=True)
-        add = Sums(where[chosen[left]], each[:-1], net[left], (groups.count, len(ends)))
-        at, weights = column(ends), torch.tensor(counts, dtype=torch.float64)
+        times, where, at_risk = times[chosen], where[chosen], windows.at_risk(cuts)
 
-        def evaluate(parameters: Parameters) -> Tensor:
-            p = self.shaped(parameters)
-            whole = law.mean_log_density(p["shape"], p["scale"], means)[:, :, 0, 0]
-            return weights * whole + add(law.cumulative(p, at)[:, :, 0, 0])
+        def of_type(d: int) -> Evaluator:
+            won, risk = windows.types[self.scored] == d, at_risk[:, d].astype(float)
+            counts, means = GapMeans.by_group(ages[won], group[won], groups.count)
+            net = np.bincount(code, np.concatenate([won, risk, -risk]))
+            left = (net != 0) & (times > 0)
+            ends, each = np.unique(np.append(times[left], 1.0), return_inverse=True)
+            add, at = (
+                Sums(where[left], each[:-1], net[left], (groups.count, len(ends))),
+                column(ends),
+            )
 
-        return evaluate
+            def evaluate(parameters: Parameters) -> Tensor:
+                p = {name: x[..., d, None] for name, x in self.shaped(parameters).items()}
+                whole = law.mean_log_density(p["shape"], p["scale"], means)[:, :, 0, 0]
+                return counts * whole + add(law.cumulative(p, at)[:, :, 0, 0])
+
+            return evaluate
+
+        types = [of_type(d) for d in np.flatnonzero(windows.predictable).tolist()]
+        return lambda parameters: reduce(torch.add, (each(parameters) for each in types))
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

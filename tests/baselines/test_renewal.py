@@ -64,6 +64,31 @@ def test_ties_share_a_gap_and_the_first_and_last_gaps_are_partial(law):
     assert_allclose(process.likelihood(data), expected)
 
 
+@each_law
+@pytest.mark.parametrize("terminating", [False, True])
+def test_types_race_from_each_event(law, terminating):
+    shapes, scales = [0.7, 2.0, 1.2, 1.0], [1.5, 3.0, 0.8, 1.0]
+    laws = [LAWS[law](shape, scale) for shape, scale in zip(shapes, scales, strict=True)]
+
+    def silent(gap, *types):
+        return sum(laws[d].logsf(gap) for d in ({0, 1, 2} - set(types if terminating else ())))
+
+    def fires(d, gap):
+        return laws[d].logpdf(gap) - laws[d].logsf(gap)
+
+    roles = tpp.TokenRoles(has_origin=True, context_types=[3])
+    model = tpp.Renewal(law=law, token_roles=roles, terminating=terminating)
+    data = [
+        tpp.MVEventData([1.0, 1.5, 3.0, 3.0], [1, 3, 0, 2], T_obs=3.5),
+        tpp.MVEventData([1.0], [0], T_obs=3.0),
+        tpp.MVEventData([], [], T_obs=1.0),
+    ]
+    first = fires(1, 1.0) + silent(1.0) + fires(0, 2.0) + fires(2, 2.0) + silent(2.0, 1)
+    second = fires(0, 1.0) + silent(1.0) + silent(2.0, 0)
+    expected = [first + silent(0.5, 0, 1, 2), second, silent(1.0)]
+    assert_allclose(model.at(shape=shapes, scale=scales).likelihood(data), expected)
+
+
 @pytest.mark.parametrize("model", [tpp.Renewal(), tpp.Poisson(baseline=tpp.Weibull())], ids=type)
 def test_an_event_at_the_origin_cannot_be_fitted(model):
     data = tpp.EventDataset([tpp.MVEventData([0, 1, 2])], token_roles=tpp.TokenRoles(True))

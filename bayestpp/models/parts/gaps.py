@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.models.base import Model
-from bayestpp.models.parts.baseline import Baseline
+from bayestpp.models.parts.baseline import Baseline, column
 from bayestpp.models.parts.baselines import Weibull, finite_exp, per_type, power_at_zero
 from bayestpp.models.priors import around
 from bayestpp.models.sites import Site
@@ -27,6 +27,13 @@ class GapMeans(NamedTuple):
     inverse: Tensor
     log: Tensor
     log_squared: Tensor
+
+    @staticmethod
+    def by_group(gaps: np.ndarray, group: np.ndarray, count: int) -> tuple[Tensor, "GapMeans"]:
+        """How many gaps each of `count` groups has, and their means."""
+        sizes, terms = np.bincount(group, minlength=count), (gaps, 1 / gaps, np.log(gaps))
+        sums = (np.bincount(group, x, count) for x in (*terms, terms[-1] ** 2))
+        return torch.tensor(sizes).double(), GapMeans(*(column(x / sizes.clip(1)) for x in sums))
 
 
 class Gaps(Baseline):
