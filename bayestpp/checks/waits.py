@@ -12,7 +12,7 @@ from numpy.polynomial import legendre
 from torch import Tensor
 
 from bayestpp.process.law import Law
-from bayestpp.process.numerics import constant, tail
+from bayestpp.process.numerics import constant, short_sum, tail
 
 NODES = 9
 _POINTS = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots().real, 1]  # Lobatto's
@@ -25,15 +25,12 @@ _MOST_STEPS = 2**14
 
 
 class Panels(NamedTuple):
-    """P stretches of log wait for each of K laws, and survival at their nodes, (K, P, NODES)."""
+    """P stretches of log wait for each of K laws; their nodes and survival there, (K, P, NODES)."""
 
     low: Tensor
     high: Tensor
+    waits: Tensor
     survival: Tensor
-
-    @property
-    def waits(self) -> Tensor:
-        return _waits(self.low, self.high)
 
     def integral(self, values: Tensor) -> Tensor:
         """Over the wait, in each panel, (K, P)."""
@@ -75,10 +72,12 @@ class Summary:
         weights = panels.survival * waits * _WEIGHTS
         if self.rough:  # each three nodes give way to one, at their centre of weight
             waits, weights = (x.unflatten(2, (-1, 3)) for x in (waits, weights + 1e-300))
-            waits, weights = (waits * (weights / weights.sum(3, True))).sum(3), weights.sum(3)
+            sums = short_sum(weights)
+            waits, weights = short_sum(waits * (weights / sums[..., None])), sums
         for p in range(waits.shape[1]):
-            parts = (self.law.hazard(waits[None, :, p])[0] * weights[:, p, :, None]).nansum(1)
-            total = total + (parts / parts.sum(1, keepdim=True)).nan_to_num() * chance[:, p, None]
+            each = self.law.hazard(waits[None, :, p])[0] * weights[:, p, :, None]
+            parts = short_sum(each.nan_to_num_(posinf=inf), 1)
+            total = total + (parts / short_sum(parts)[:, None]).nan_to_num() * chance[:, p, None]
         return total
 
     def _edges(self) -> Tensor:
@@ -121,13 +120,10 @@ class StepSummary(Summary):
         return self.law.mark_probs()[0]
 
 
-def _waits(low: Tensor, high: Tensor) -> Tensor:
-    return torch.lerp(low[..., None], high[..., None], _PLACES).exp()
-
-
 def _measure(law: Law, low: Tensor, high: Tensor) -> Panels:
-    totals = [law.total(waits[None])[0] for waits in _waits(low, high).unbind(1)]
-    return Panels(low, high, torch.exp(-torch.stack(totals, 1)))
+    waits = torch.addcmul(low[..., None], (high - low)[..., None], _PLACES).exp_()
+    totals = [law.total(some[None])[0] for some in waits.unbind(1)]
+    return Panels(low, high, waits, torch.stack(totals, 1).neg_().exp_())
 
 
 def _refined(law: Law, edges: Tensor, tolerance: float) -> Panels:
@@ -150,8 +146,8 @@ def _refined(law: Law, edges: Tensor, tolerance: float) -> Panels:
 
 def _errors(panels: Panels) -> Tensor:
     """Each panel's error relative to the whole integral, from its last Legendre terms, (K, P)."""
-    series = (panels.survival * panels.waits) @ _SERIES.T * (panels.high - panels.low)[..., None]
-    size, last = series[..., 0], series[..., -2:].abs().sum(-1)
+    size, width = panels.integral(panels.survival), panels.high - panels.low
+    last = short_sum(((panels.survival * panels.waits) @ _SERIES[-2:].T).abs()) * width
     errors = last * (last / size).clamp(max=1.0)  # the rule is exact to about twice that degree
-    rough = (panels.survival @ _SERIES[-2:].T).abs().sum(-1)  # which matters to the types' chances
+    rough = short_sum((panels.survival @ _SERIES[-2:].T).abs())  # it matters to the types' chances
     return (errors / size.sum(1, keepdim=True)).nan_to_num(0.0) + 0.1 * rough**2
