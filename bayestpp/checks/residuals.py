@@ -158,9 +158,7 @@ class _Rescaled:
         """(S, N)."""
         intervals = draws.windows.intervals
         clock, carried = np.empty((len(draws), len(self.types))), np.zeros(())
-        # Each block of a long sequence is reached by a scan from its start, so few are better.
-        cost = len(draws) * draws.model.law_size // (3 if len(draws.windows) < 8 else 1)
-        for k in cut_blocks(draws.windows, len(intervals), cost):
+        for k in cut_blocks(draws.windows, len(intervals), len(draws) * draws.model.law_size):
             lengths = torch.tensor(intervals.length[k])[None, :, None]
             each = draws.law(intervals.cuts[k]).cumulative(lengths)[:, :, 0]
             running = carried + each.cumsum(1).numpy()

@@ -41,6 +41,8 @@ class Forecast:
     array([0.611])
     """
 
+    mixture: type[Mixture] = Mixture
+
     def __init__(self, process: Process, ts: Events, prob: float = 0.9) -> None:
         check_prob(prob)
         self.process, self.prob = process, prob
@@ -89,9 +91,8 @@ class Forecast:
         check_levels(torch.tensor(levels))
 
         def summary(law: Law, at: Tensor) -> np.ndarray:
-            values, mixture = band(law.quantile(at), self.prob), self.mixture(law)
-            mixture.near = torch.tensor(values[:1])
-            values[0] = mixture.quantile(at)[0].numpy()
+            values = band(law.quantile(at), self.prob)
+            values[0] = self.mixture(law, torch.tensor(values[:1])).quantile(at)[0].numpy()
             return values
 
         return self._collect(summary, False, 4, {"u": levels})
@@ -106,10 +107,6 @@ class Forecast:
         that passed `max_events` and were cut short; where it is not 0, the mean is too low.
         """
         return self._counts(wait, seed, max_events, None)
-
-    def mixture(self, law: Law) -> Mixture:
-        """The draw-averaged law."""
-        return Mixture(law)
 
     def waits(self, wait: Any, *, finite: bool = False) -> np.ndarray:
         """A user's waits as numbers in the model's unit."""

@@ -24,8 +24,7 @@ from bayestpp.models.hidden.process import (
 )
 from bayestpp.models.hidden.step_law import StepMixture
 from bayestpp.process.draws import BLOCK, Draws, blocks
-from bayestpp.process.law import Law, Mixture
-from bayestpp.process.numerics import constant
+from bayestpp.process.law import Law
 
 
 class HiddenForecast(Forecast):
@@ -117,9 +116,6 @@ class HiddenForecast(Forecast):
             raise DataError(f"No state has the label {label!r}; the labels are {list(labels)}.")
         return TimeToLabel(self, membership[labels.index(as_label(label))] > 0)
 
-    def mixture(self, law: Law) -> Mixture:
-        return _MixtureWithAtom(law)
-
     def _membership(self) -> Tensor:
         if not self.process.model.labels:
             raise ModelError("The states stand for no outcome; give the model state_labels.")
@@ -195,15 +191,12 @@ class HiddenForecast(Forecast):
 class StepForecast(HiddenForecast):
     """Waits are whole steps to the next observed one, and `item` and `symbol` replace `type`."""
 
-    clock_name = "step"
+    clock_name, mixture = "step", StepMixture
 
     def density(self, wait: Any) -> xr.Dataset:
         """The chance that the next observed step is exactly `wait` away."""
         waits = self.waits(wait, finite=True)
         return self.ask(lambda law, at: law.log_mass(at).exp(), wait=waits)  # type: ignore[attr-defined]
-
-    def mixture(self, law: Law) -> Mixture:
-        return StepMixture(law)
 
     def _valid(self, when: np.ndarray) -> bool:
         return bool(np.isfinite(when).all() and (when >= 0).all() and (when % 1 == 0).all())
@@ -276,10 +269,3 @@ class _Present(Draws):
             state, since = model.filtered(self.parameters, self.windows, some)
             self.held[:] = first, state, since
         return state[:, cuts.sequence - first], since[cuts.sequence - first]
-
-
-class _MixtureWithAtom(Mixture):
-    """A mixture of laws that may give a wait of exactly 0."""
-
-    def invert(self, level: Tensor) -> Tensor:
-        return super().invert(torch.where(level > self.total(constant(0.0)), level, 0.0))

@@ -79,11 +79,13 @@ class Law(ABC):
 
 
 class Mixture(Law):
-    """The posterior-predictive law: the mean, over draws, of another law's distributions."""
+    """The posterior-predictive law: the mean, over draws, of another law's distributions.
 
-    def __init__(self, draws: Law) -> None:
-        self.draws, self.shape = draws, (1, draws.shape[1])
-        self.near: Tensor | None = None  # where `invert` may start, (1, K, Q)
+    `near` (1, K, Q) is a guess from which `invert` may start.
+    """
+
+    def __init__(self, draws: Law, near: Tensor | None = None) -> None:
+        self.draws, self.near, self.shape = draws, near, (1, draws.shape[1])
         self._last: tuple[Any, ...] = (None,)
 
     def _silent(self, wait: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,7 +113,8 @@ class Mixture(Law):
         return total.masked_fill(least == _NEVER, inf)
 
     def invert(self, level: Tensor) -> Tensor:
-        return numerics.invert(self, level, near=self.near)
+        at_once = level <= self.total(numerics.constant(0.0))  # a state may be reached already
+        return numerics.invert(self, torch.where(at_once, 0.0, level), near=self.near)
 
     def cumulative(self, wait: Tensor) -> Tensor:
         return numerics.cumulative_by_type(self, wait)

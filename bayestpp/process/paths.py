@@ -29,6 +29,11 @@ class Births(NamedTuple):
         keys = np.stack([self.path, self.wait], 1).view(np.complex128)[:, 0]
         return self.where(np.argsort(keys, kind="stable"))
 
+    def ranks(self, paths: int) -> tuple[np.ndarray, np.ndarray]:
+        """For events `in_order`: each one's place in its path, from 0, and the paths' lengths."""
+        lengths = np.bincount(self.path, minlength=paths)
+        return np.arange(len(self.path)) - (lengths.cumsum() - lengths).repeat(lengths), lengths
+
     @staticmethod
     def join(parts: Sequence["Births"]) -> "Births":
         none = Births(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
@@ -51,9 +56,8 @@ class Paths:
     def of(parts: Sequence[Births], shape: tuple[int, int], most: int) -> "Paths":
         """The first `most` events of each path, from events in any order."""
         events = Births.join(parts).in_order()
-        lengths = np.bincount(events.path, minlength=shape[0] * shape[1])
+        rank, lengths = events.ranks(shape[0] * shape[1])
         if lengths.max() > most:
-            rank = np.arange(len(events.path)) - (np.cumsum(lengths) - lengths)[events.path]
             events, lengths = events.where(rank < most), np.minimum(lengths, most)
         return Paths(lengths.reshape(shape), events.wait, events.type)
 

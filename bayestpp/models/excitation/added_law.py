@@ -120,8 +120,7 @@ def _grow(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Genera
         check_room(held := held + len(new.path))
         if counts[new.path].max() > 1.5 * plan.most:
             events = _possible(Births.join(kept), plan).in_order()
-            counts = np.bincount(events.path, minlength=paths)
-            rank = np.arange(len(events.path)) - (np.cumsum(counts) - counts)[events.path]
+            rank, counts = events.ranks(paths)
             last = events.where(rank == plan.most - 1)
             plan.horizon[last.path] = last.wait
             kept, counts = [events.where(rank < plan.most)], np.minimum(counts, plan.most)
