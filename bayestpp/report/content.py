@@ -22,7 +22,7 @@ from bayestpp.inference.posterior import Posterior
 from bayestpp.models.hawkes import Hawkes
 from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.hidden.states import HiddenStates
-from bayestpp.models.neural.model import IntensityFree, Neural
+from bayestpp.models.neural.model import Neural
 from bayestpp.models.parts.baselines import Constant
 from bayestpp.plots import future, subset
 from bayestpp.report import tables
@@ -93,9 +93,7 @@ class Content:
 
     @cached_property
     def tested(self) -> EventDataset:
-        # A density model finds each type's integrated hazard by quadrature.
-        slow = isinstance(self.posterior.model, IntensityFree) and self.windows.D > 1
-        return _part(self.windows, MOST_TESTED // (20 if slow else 1))
+        return _part(self.windows, MOST_TESTED)
 
     @cached_property
     def simulated(self) -> EventDataset:

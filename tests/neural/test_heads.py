@@ -92,6 +92,22 @@ def test_a_narrow_log_normal_law_is_accurate_in_both_tails(silence):
     assert_allclose(process.intensity(times, past)[0, :, 0], hazard, rtol=1e-9, atol=1e-27)
 
 
+@pytest.mark.parametrize("narrowing", [0.0, 4.0, 12.0])
+def test_a_mixture_shares_its_total_between_types_however_narrow_its_parts(narrowing):
+    data = random_events(50)
+    process = random_process(model_with("mixture"), data)
+    bias = process.bias.clone()
+    bias[:, -6:-1] -= narrowing
+    process = process.model.at(weight=process.weight, bias=bias)
+    edges = np.append(0, np.geomspace(1e-6, 1e3, 3000))
+    nodes, weights = np.polynomial.legendre.leggauss(5)
+    half = np.diff(edges)[:, None] / 2
+    rates = process.intensity(data.T_obs + (edges[:-1, None] + half * (nodes + 1)).ravel(), data)
+    running = (rates[0].numpy().reshape(-1, 5, 2) * (half * weights)[..., None]).sum(1).cumsum(0)
+    found = process.cumulative_intensity(data.T_obs + edges[1::150], data, T_low=data.T_obs)
+    assert_allclose(found[0], running[::150], rtol=1e-7, atol=1e-11)
+
+
 @pytest.mark.parametrize("head", ["softplus_decay", "cell", "mixture"])
 def test_a_quantile_has_the_gradient_of_its_differences(head):
     data = random_events(50)

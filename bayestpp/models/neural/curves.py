@@ -92,18 +92,18 @@ class Curve(Law):
 
 
 class KnotCurve(Curve):
-    """`heights` (S, K, D, J) at the edges, joined by straight lines or held as steps."""
+    """`heights` (S, D, J, K) at the edges, joined by straight lines or held as steps."""
 
     def __init__(
         self, heights: Tensor, elapsed: Tensor, at_risk: Tensor | None, edges: Tensor, joined: bool
     ) -> None:
-        super().__init__(heights.shape, elapsed, at_risk, edges)
-        self.heights = heights if at_risk is None else heights * at_risk[..., None]
+        super().__init__((len(heights), heights.shape[-1]), elapsed, at_risk, edges)
+        self.heights = heights if at_risk is None else heights * at_risk.mT[:, :, None]
         self.joined = joined
 
     @kept
     def _summed(self) -> Tensor:
-        return self.heights.sum(2, keepdim=True)
+        return self.heights.sum(1, keepdim=True)
 
     def hazard(self, wait: Tensor) -> Tensor:
         return self._read(self.heights, wait)
@@ -112,48 +112,46 @@ class KnotCurve(Curve):
         return self._read(self._summed, wait)[..., 0]
 
     def cumulative(self, wait: Tensor) -> Tensor:
-        return self.exposure(wait) @ self.heights.mT
+        return torch.einsum("sjqk,sdjk->skqd", self.exposure(wait), self.heights)
 
     def total(self, wait: Tensor) -> Tensor:
-        return (self.exposure(wait) * self._summed).sum(-1)
+        return (self.exposure(wait) * self._summed.transpose(1, 2)).sum(1).mT
 
     def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
-        own = self.heights.flatten(1, 2).index_select(1, slots * self.heights.shape[2] + types)
-        rates = (own * self.basis(length)[:, slots, 0]).sum(-1)
-        return (-self.total(length)[:, :, 0]).index_add(1, slots, (rates + TINY).log())
+        (J, K), (low, high, share) = self.heights.shape[2:], self.place(length)
+        places = (types * J + torch.cat([low[0], high[0]])[:, slots]) * K + slots
+        own = self.heights.flatten(1).index_select(1, places.flatten()).unflatten(1, places.shape)
+        rates = (own * torch.cat([1 - share, share], 1)[..., slots]).sum(1)
+        return (-self.total(length).squeeze(-1)).index_add(1, slots, (rates + TINY).log())
 
-    def basis(self, wait: Tensor) -> Tensor:
-        """Each height's share of the hazard at `wait`, (S or 1, K, Q, J)."""
-        low, high, share = (x[..., None] for x in self._place(wait))
-        basis = share.new_zeros(*share.shape[:-1], len(self.edges))
-        return basis.scatter_(-1, low, 1 - share).scatter_add_(-1, high, share)
-
-    def exposure(self, wait: Tensor) -> Tensor:
-        """The integral of `basis` up to `wait`."""
-        ahead, wait = (self.edges - self.elapsed)[:, :, None], wait[..., None]
-        begin = torch.minimum(ahead.clamp(min=0.0), wait)
-        lengths = torch.cat([begin.diff(dim=-1), wait - begin[..., -1:]], -1)
-        if not self.joined:
-            return lengths
-        inner = lengths[..., :-1]
-        moved = inner * ((begin - ahead)[..., :-1] + inner / 2) / self.edges.diff()
-        return lengths - functional.pad(moved, (0, 1)) + functional.pad(moved, (1, 0))
-
-    def _place(self, wait: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The edges on either side of `wait`, and the weight of the later one."""
-        time = self.elapsed + wait
-        low = (torch.bucketize(time.contiguous(), self.edges) - 1).clamp(min=0)
+    def place(self, wait: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The edges on either side of `wait`, and the weight of the later one, (S or 1, Q, K)."""
+        time = (self.elapsed + wait).mT.contiguous()
+        low = (torch.bucketize(time, self.edges) - 1).clamp(min=0)
         high = (low + 1).clamp(max=len(self.edges) - 1)
         if not self.joined:
             return low, high, torch.zeros_like(time)
         widths = functional.pad(self.edges.diff(), (0, 1), value=inf)
         return low, high, (time - self.edges[low]) / widths[low]
 
+    def exposure(self, wait: Tensor) -> Tensor:
+        """The integral up to `wait` of each height's share of the hazard, (S or 1, J, Q, K)."""
+        edges, wait = self.edges[:, None, None], wait.mT[:, None].contiguous()
+        ahead = edges - self.elapsed.mT[:, None]
+        begin = torch.minimum(ahead.clamp(min=0.0), wait)
+        lengths = torch.cat([begin[:, 1:], wait.expand_as(begin[:, :1])], 1) - begin
+        if not self.joined:
+            return lengths
+        inner, none = lengths[:, :-1], torch.zeros_like(lengths[:, :1])
+        moved = inner * ((begin - ahead)[:, :-1] + inner / 2) / edges.diff(dim=0)
+        return lengths + torch.cat([none, moved], 1) - torch.cat([moved, none], 1)
+
     def _read(self, heights: Tensor, wait: Tensor) -> Tensor:
-        low, high, share = self._place(wait)
-        shape = (*self.shape, -1, heights.shape[2])
-        before, after = (heights.mT.gather(2, k[..., None].expand(shape)) for k in (low, high))
-        return torch.lerp(before, after, share[..., None])
+        low, high, share = (x[:, None] for x in self.place(wait))
+        before, after = (
+            heights.gather(2, k.expand(*heights.shape[:2], -1, -1)) for k in (low, high)
+        )
+        return torch.lerp(before, after, share).permute(0, 3, 2, 1)
 
 
 class SmoothCurve(Curve):

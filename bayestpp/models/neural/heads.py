@@ -52,14 +52,24 @@ class Given:
     member: Tensor | None = None
 
     def apply(self, weight: Tensor, bias: Tensor, units: Tensor) -> Tensor:
-        """A layer, (S, F, J) and (S, J), on each network's `units` (networks, K, F); (S, K, J)."""
-        if self.member is None and len(units) == len(weight):
-            return torch.baddbmm(bias[:, None], units, weight)
-        values = units.new_empty(len(weight), units.shape[1], bias.shape[1])
-        for m, shared in enumerate(units):  # one large product for all of a network's draws
-            own = slice(None) if self.member is None else (self.member == m).nonzero()[:, 0]
-            values[own] = torch.einsum("kf,sfj->skj", shared, weight[own])
-        return values.add_(bias[:, None])
+        """A layer, (S, ..., F) and (S, ...), on each network's `units` (networks, K, F).
+
+        The result is (S, ..., K): torch is slow along a short last axis, such as the types'.
+        """
+
+        def product(weight: Tensor, bias: Tensor, shared: Tensor) -> Tensor:
+            flat = torch.addmm(bias.reshape(-1, 1), weight.flatten(0, -2), shared.T)
+            return flat.unflatten(0, bias.shape)
+
+        if len(units) == 1:
+            return product(weight, bias, units.squeeze(0))
+        if self.member is None:
+            return (weight.flatten(1, -2) @ units.mT).unflatten(1, bias.shape[1:]) + bias[..., None]
+        values = units.new_empty(*bias.shape, units.shape[1])
+        for m, shared in enumerate(units):
+            own = (self.member == m).nonzero()[:, 0]
+            values.index_copy_(0, own, product(weight[own], bias[own], shared))
+        return values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,15 +133,17 @@ class Head(ABC):
         return summary
 
     def last_layer(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """The map from `units` to all coefficients: (S, features, D J) and (S, D J)."""
+        """The map from `units` to all coefficients: (S, D, J, features) and (S, D, J)."""
         basis, centre = (beside(weight, x) for x in self.series)
-        return (weight.mT @ basis).transpose(1, 2).flatten(2), (bias @ basis + centre).flatten(1)
+        return basis.T @ weight, bias @ basis + centre
 
-    def coefficients(self, given: Given, units: Tensor | None = None) -> Tensor:
-        """At the summaries, or at other `units` of the same networks; (S, K, D, J)."""
-        layer = self.last_layer(given.weight, given.bias)
-        values = given.apply(*layer, given.summary if units is None else units)
-        return values.unflatten(2, (given.bias.shape[1], -1))
+    def coefficients(self, given: Given) -> Tensor:
+        """(S, D, J, K)."""
+        return given.apply(*self.last_layer(given.weight, given.bias), given.summary)
+
+    def terms(self, given: Given) -> tuple[Tensor, ...]:
+        """The J coefficients one by one, (S, K, 1, D) each."""
+        return self.coefficients(given).permute(2, 0, 3, 1)[..., None, :].contiguous().unbind()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,12 +178,12 @@ class SplineHead(Head):
     def learn(self, gaps: Gaps) -> Self:
         edges, targets = gaps.knots(self.knots), gaps.targets
         elapsed = torch.tensor(np.nan_to_num(targets.elapsed))[None, :, None]
-        curve = KnotCurve(elapsed[..., None], elapsed, None, beside(elapsed, edges), self.joined)
+        curve = KnotCurve(elapsed.mT[None], elapsed, None, beside(elapsed, edges), self.joined)
         length = torch.tensor(targets.length)[None, :, None]
-        counts = curve.basis(length)[0, targets.slots, 0].sum(0).numpy()
-        expected = (
-            targets.at_risk @ np.exp(gaps.log_rates) @ curve.exposure(length)[0, :, 0].numpy()
-        )
+        low, high, share = (x[0, 0].numpy()[targets.slots] for x in curve.place(length))
+        counts = np.bincount(low, 1 - share, len(edges)) + np.bincount(high, share, len(edges))
+        rates = targets.at_risk @ np.exp(gaps.log_rates)
+        expected = curve.exposure(length)[0, :, 0].numpy() @ rates
         profile = _floats(np.log((counts + 0.5) / (expected + 0.5)))
         return replace(self, log_rates=_floats(gaps.log_rates), edges=edges, profile=profile)
 
@@ -213,7 +225,7 @@ class LogLinearHead(Head):
         return -60.0 / self.edges[-1], 30.0 / self.edges[-1]
 
     def curve(self, given: Given) -> Curve:
-        level, slope = self.coefficients(given)[:, :, None].unbind(-1)
+        level, slope = self.terms(given)
         slope = slope.clamp(*self.constants)
         return GompertzCurve(level, slope, given.elapsed, given.at_risk, beside(level, self.edges))
 
@@ -253,7 +265,7 @@ class SoftplusLinearHead(QuadratureHead):
         return np.diag([2.0, 16.0 / self.edges[-1]]), np.outer(self.log_rates, [1, 0])
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
-        level, slope = self.coefficients(given)[:, :, None].unbind(-1)
+        level, slope = self.terms(given)
         return lambda time: torch.addcmul(level, slope, time[..., None])
 
 
@@ -274,7 +286,7 @@ class SoftplusDecayHead(QuadratureHead):
         return (log(20 / self.edges[1]),)
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
-        level, jump, speed = self.coefficients(given)[:, :, None].unbind(-1)
+        level, jump, speed = self.terms(given)
         decay = -speed.clamp(max=self.constants[0]).exp()
         return lambda time: torch.addcmul(level, jump, torch.exp(decay * time[..., None]))
 
@@ -301,12 +313,14 @@ class MLPHead(QuadratureHead):
         return tanh(torch.addcmul(level, slope, torch.log(time + self.edges[1])))
 
     def drive(self, given: Given) -> Callable[[Tensor], Tensor]:
+        layer = self.last_layer(given.weight, given.bias)
+
         def drive(time: Tensor) -> Tensor:
             own = given
             if len(time) > 1 and given.member is not None:  # draws then share no units
                 own = replace(given, summary=given.summary[given.member], member=None)
             units = self.units(own.summary[:, :, None], time[..., None])
-            flat = self.coefficients(own, units.flatten(1, 2))[..., 0]
+            flat = own.apply(*layer, units.flatten(1, 2)).squeeze(2).mT
             return flat.unflatten(1, units.shape[1:3])
 
         return drive

@@ -48,7 +48,7 @@ class HeadLaw:
 
     @kept
     def _constant(self) -> Curve:
-        rates = self.curve.hazard(torch.ones_like(self.like)).mT
+        rates = self.curve.hazard(torch.ones_like(self.like)).permute(0, 3, 2, 1)
         return KnotCurve(rates, self.like, None, rates.new_zeros(1), joined=False)
 
     def ask(self, question: Callable[[Curve], Tensor]) -> Tensor:
@@ -138,7 +138,7 @@ class NeuralLaw(Law):
         parts = []
         for m in np.unique(self.member):
             reading, own = self.readings[m], np.flatnonzero(self.member == m)
-            last = as_array(weight[own]), as_array(bias[own])
+            last = as_array(weight[own].flatten(1, 2).mT), as_array(bias[own].flatten(1))
             for k, summary, state in reading.resume(self.steps):
                 covariates = self.tokens.covariates[self.tokens.sequence[self.steps[k]]]
                 net, states, added = reading.network.compiled(reading.weights, state, covariates)

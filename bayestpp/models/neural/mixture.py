@@ -13,15 +13,21 @@ from torch.special import log_ndtr
 from bayestpp.models.neural.curves import TINY, Curve, kept
 from bayestpp.models.neural.gaps import Gaps
 from bayestpp.models.neural.heads import Given, Head, Series
-from bayestpp.models.neural.integrals import gauss
+from bayestpp.models.neural.integrals import gauss, running
 from bayestpp.models.neural.layers import check_counts
 from bayestpp.models.neural.tokens import beside
+from bayestpp.process.draws import blocks
 from bayestpp.scans import neural_paths
 
 NARROWEST = 0.02
 """The least standard deviation of a component's log wait."""
 OUT = -1e30  # the log weight of a type that is not at risk
 _HEAVY = 12.0  # a log weight past which a component's tail is not safe from underflow
+_NODES, _WEIGHTS = gauss(32)
+_LATER = _WEIGHTS - running(_NODES)  # takes values at the nodes to their integrals from each to 1
+_TOLERANCE, _MOST_PANELS = 1e-11, 64
+_HALF_LOG_TAU = 0.5 * log(2 * pi)
+_STEEP = 8.0  # a total past which survival is too uneven to be found from the density
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,10 +71,11 @@ class MixtureHead(Head):
         return MixtureCurve(self, given)
 
     def laws(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each component's log weight, location and scale, (..., M), from (..., 3 M)."""
-        logits, location, scale = numbers.chunk(3, -1)
+        """Each component's log weight, location and scale, (..., M, K), from (..., 3 M, K)."""
+        logits, location, scale = numbers.chunk(3, -2)
         grid = self.resolution / 2 / (self.resolution + self.shift + location.clamp(max=50).exp())
-        return logits.log_softmax(-1), location, scale.clamp(max=1.5).exp() + NARROWEST + grid
+        weight = logits - logits.logsumexp(-2, keepdim=True)
+        return weight, location, scale.clamp(max=1.5).exp() + NARROWEST + grid
 
     @cached_property
     def series(self) -> Series:
@@ -85,144 +92,179 @@ class MixtureHead(Head):
 
 
 class MixtureCurve(Curve):
-    """The law of a `MixtureHead`. Each type has a logit, and then the 3 M numbers of its `laws`."""
+    """The law of a `MixtureHead`. Each type has a logit, and then the 3 M numbers of its `laws`.
+
+    Inside, arrays are (S, Q, D, M, K), with 1 for an axis on which they do not depend.
+    """
 
     def __init__(self, head: MixtureHead, given: Given) -> None:
         summary, at_risk, self.D = given.summary, given.at_risk, given.bias.shape[1]
         shape = len(given.weight), summary.shape[1]
         super().__init__(shape, given.elapsed, at_risk, summary.new_zeros(1))
-        layer = [x.unflatten(-1, (self.D, -1)) for x in head.last_layer(given.weight, given.bias)]
-        logits = given.apply(layer[0][..., 0], layer[1][..., 0], summary)
-        logits = logits if at_risk is None else logits.masked_fill(~at_risk, OUT)
-        self.head, self.given, self.log_types = head, given, logits.log_softmax(-1)
-        self.weight, self.bias = (x[..., 1:] for x in layer)
+        weight, bias = head.last_layer(given.weight, given.bias)
+        logits = given.apply(weight[:, :, 0], bias[:, :, 0], summary)
+        logits = logits if at_risk is None else logits.masked_fill(~at_risk.mT, OUT)
+        self.head, self.given, self.log_types = head, given, logits.log_softmax(1)
+        self.weight, self.bias = weight[:, :, 1:], bias[:, :, 1:]
         self.live = summary.new_ones(1, 1, 1) if at_risk is None else at_risk.any(-1, True)
 
     def hazard(self, wait: Tensor) -> Tensor:
-        time, z = self._standardised(wait)
-        level = self._peaks - (time.log() + self._log_survival(z)[..., None, None])
+        clock, z = self._standardised(wait)
+        level = self._peaks - (clock + self._log_survival(z)[:, :, None, None])
         logs = torch.addcmul(level, z, z, value=-0.5).clamp_(min=0.95 * _least_log(z))
-        return self.masked(logs.exp().sum(-1) + TINY)
+        return self.masked(logs.exp_().sum(3).permute(0, 3, 1, 2) + TINY)
 
     def cumulative(self, wait: Tensor) -> Tensor:
-        """The exact total, shared between types by quadrature over log time."""
-        nodes, weights = (beside(wait, x) for x in gauss(8))
-        base = (self.elapsed + self.head.shift)[..., None]
-        span, parts = torch.log1p(wait[..., None] / base), wait.new_zeros(())
-        for k in range(panels := 24):
-            waits = base * torch.expm1(span * (k + nodes) / panels)
-            rates = self.hazard(waits.flatten(2)).unflatten(2, waits.shape[2:])
-            parts = parts + (rates * (weights * (base + waits))[..., None]).sum(-2)
-        return self.total(wait)[..., None] * parts / parts.sum(-1, keepdim=True).clamp(min=1e-300)
+        """The exact total, shared between types by quadrature over log time.
+
+        The panels double for as long as the types' parts do not add up to that total.
+        """
+        total, base = self.total(wait), self.elapsed + self.head.shift
+        ends = [x.expand_as(total).flatten() for x in (base.log(), torch.log1p(wait / base), total)]
+        laws = [x[:, 0].movedim(-1, 1).flatten(0, 1) for x in (self._weights, *self._parts[1:])]
+        parts, panels = total.new_zeros(total.numel(), self.D), 1
+        rows = (ends[2] > 0).nonzero()[:, 0]
+        while len(rows) and panels <= _MOST_PANELS:
+            for part in blocks(len(rows), 4 * panels * len(_NODES) * laws[0][0].numel()):
+                some = rows[part]
+                own = (x.index_select(0, some // total.shape[2]) for x in laws)
+                parts[some] = _by_type(panels, *own, *(x[some, None] for x in ends))
+            wrong = (parts.sum(1) - ends[2]).abs() > _TOLERANCE * (ends[2] + 0.01)
+            rows, panels = wrong.nonzero()[:, 0], 2 * panels
+        parts = self.masked(parts.unflatten(0, total.shape) + 1e-100)
+        return total[..., None] * parts / parts.sum(-1, keepdim=True).clamp(min=1e-100)
 
     def total(self, wait: Tensor) -> Tensor:
         z = self._standardised(wait)[1]
         total = -self._log_survival(z)
         if (near := (total < 0.01) & ~self._heavy).any():  # which needs the cdf, to stay accurate
-            s, k, q = near.nonzero().T
-            side, weight, before = (x[s, k, 0] for x in self._nearer_tails)
-            cdf = (weight * (before - _tail(side * z[s, k, q]))).sum((-2, -1))
-            total = total.index_put((s, k, q), -torch.log1p(-cdf))
-        total = total.clamp(min=0.0) * self.live
+            s, q, k = near.nonzero().T
+            start, weight, z = (
+                self._start[s, 0, ..., k],
+                self._halves[s, 0, ..., k],
+                z[s, q, ..., k],
+            )
+            side = torch.ones_like(z).copysign(start.detach())  # of the smaller tail at the cut
+            cdf = (side * weight * (_tail(side * start) - _tail(side * z))).sum((1, 2))
+            total = total.index_put((s, q, k), -torch.log1p(-cdf))
+        total = total.mT.clamp(min=0.0) * self.live
         # Inversion takes `hazard` as the slope, so its floor must be integrated too.
         at_risk = self.D if self.at_risk is None else self.at_risk.sum(-1, True)
         return total + TINY * wait * at_risk
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
-        later = log_ndtr(-self._standardised(wait.clamp(max=1e300))[1])
-        fall = (later - self._survived).clamp(max=0.0)
-        return self.masked((self._shares.exp() * -torch.expm1(fall)).sum(-1))
+        later, now = log_ndtr(-self._standardised(wait.clamp(max=1e300))[1]), log_ndtr(-self._start)
+        chances = (self._weights + now).exp() * -torch.expm1((later - now).clamp(max=0.0))
+        return self.masked(chances.sum(3).permute(0, 3, 1, 2))
 
     def mean(self) -> Tensor:
-        _, location, scale = self._parts
-        time, z = self._standardised(self.elapsed.new_zeros(()))
-        ends = location + scale**2 / 2 + log_ndtr(scale - z) - log_ndtr(-z)
-        mean = (self._shares.exp() * (ends.exp() - time)).sum((-2, -1))
-        return torch.where(self.live > 0, mean, torch.inf)[..., 0]
+        (_, location, scale), z = self._parts, self._start
+        now, time = log_ndtr(-z), (self.elapsed + self.head.shift)[..., 0]
+        ends = location + scale**2 / 2 + log_ndtr(scale - z) - now
+        mean = ((self._weights + now).exp() * (ends.exp() - time)).sum((1, 2, 3))
+        return torch.where(self.live[..., 0] > 0, mean, torch.inf)
 
     def score(self, length: Tensor, slots: Tensor, types: Tensor) -> Tensor:
         """One event after no silence needs only its own type's mixture; the rest need survival."""
         types, order = types.sort(stable=True)
         slots, sizes = slots[order], torch.bincount(types, minlength=self.D).tolist()
         summaries = self.given.summary.index_select(1, slots).split(sizes, 1)
-        by_type = zip(self.weight.unbind(2), self.bias.unbind(1), summaries, strict=True)
-        weight, location, scale = self.head.laws(
-            torch.cat([self.given.apply(*x) for x in by_type], 1)
-        )
-        weight = weight - log_ndtr((location - log(self.head.shift)) / scale)
-        time = (self.elapsed + length + self.head.shift)[:, slots]
-        each = (weight + _log_density((time.log() - location) / scale, scale, time)).logsumexp(-1)
-        each = each + self.log_types.flatten(1).index_select(1, slots * self.D + types)
+        by_type = zip(self.weight.unbind(1), self.bias.unbind(1), summaries, strict=True)
+        weight, location, scale = self._cut(torch.cat([self.given.apply(*x) for x in by_type], 2))
+        K, start = self.shape[1], self.elapsed[0, :, 0] + self.head.shift
+        end = (start + length[0, :, 0]).log()
+        z = (end[slots] - location) / scale
+        each = (weight - scale.log() - 0.5 * z * z).logsumexp(1) - (end[slots] + _HALF_LOG_TAU)
+        each = each + self.log_types.flatten(1).index_select(1, types * K + slots)
         scores = each.new_zeros(self.shape).index_add(1, slots, each)
-        counts = torch.bincount(slots, minlength=self.shape[1])
-        if not len(rest := ((counts != 1) | (self.elapsed[0, :, 0] > 0)).nonzero()[:, 0]):
+        counts, silent = torch.bincount(slots, minlength=K), self.elapsed[0, :, 0] > 0
+        times = torch.cat(
+            [1 - counts, -silent.long()]
+        )  # that survival to each end and start counts
+        if not len(rest := times.nonzero()[:, 0]):
             return scores
-        weight, location, scale = self._truncated(
-            self.given.summary.index_select(1, rest), self.log_types.index_select(1, rest)
+        k, clock = rest % K, torch.cat([end, start.log()])[rest]
+        weight, location, scale = self._laws(
+            self.given.summary.index_select(1, k), self.log_types.index_select(2, k)
         )
-        ends = torch.cat([self.elapsed, self.elapsed + length], -1)[:, rest, :, None, None]
-        z = ((ends + self.head.shift).log() - location) / scale
-        before, after = (weight + log_ndtr(-z)).logsumexp((-2, -1)).unbind(-1)
-        return scores.index_add(1, rest, (1 - counts[rest]) * after - before) * self.live[..., 0]
+        survival = (weight + _log_tail((clock - location) / scale)).logsumexp((1, 2, 3))
+        return scores.index_add(1, k, times[rest] * survival) * self.live[..., 0]
 
-    def _truncated(self, summary: Tensor, log_types: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Log weights over all types that allow for the cut at 0, and laws, (S, K, 1, D, M)."""
-        numbers = self.given.apply(self.weight.flatten(2), self.bias.flatten(1), summary)
-        weight, location, scale = self.head.laws(numbers.unflatten(2, (1, self.D, -1)))
-        cut = log_ndtr((location - log(self.head.shift)) / scale)
-        return log_types[:, :, None, :, None] + weight - cut, location, scale
+    def _cut(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's `laws`, with log weights that allow for the cut at 0."""
+        weight, location, scale = self.head.laws(numbers)
+        return weight - _log_tail((log(self.head.shift) - location) / scale), location, scale
+
+    def _laws(self, summary: Tensor, log_types: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those of all types, with their log weights in the whole."""
+        numbers = self.given.apply(self.weight, self.bias, summary)
+        weight, location, scale = self._cut(numbers[:, None])
+        return log_types[:, None, :, None] + weight, location, scale
 
     @kept
     def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self._truncated(self.given.summary, self.log_types)
+        return self._laws(self.given.summary, self.log_types)
 
     @kept
-    def _survived(self) -> Tensor:
-        return log_ndtr(-self._standardised(self.elapsed.new_zeros(()))[1])
-
-    @kept
-    def _shares(self) -> Tensor:
-        """The components' log weights, given the silence so far."""
-        weight = self._parts[0] + self._survived
-        return weight - weight.logsumexp((-2, -1), keepdim=True)
+    def _start(self) -> Tensor:
+        return self._standardised(self.elapsed.new_zeros(()))[1]
 
     @kept
     def _weights(self) -> Tensor:
-        """The logs of what multiplies each component's whole survival function."""
-        return self._shares - self._survived
+        """The logs of what multiplies each component's survival, given the silence so far."""
+        weight = self._parts[0]
+        if not self.elapsed.any():
+            return weight
+        return weight - (weight + _log_tail(self._start)).logsumexp((2, 3), keepdim=True)
 
     @kept
     def _heavy(self) -> Tensor:
-        return (self._weights > _HEAVY).flatten(-2).any(-1)
+        return self._weights.amax((2, 3)) > _HEAVY
 
     @kept
     def _halves(self) -> Tensor:
-        return self._weights.clamp(max=_HEAVY).exp() / 2
+        return (self._weights - log(2)).clamp_(max=_HEAVY).exp_()
 
     @kept
     def _peaks(self) -> Tensor:
-        return self._weights - self._parts[2].log() - 0.5 * log(2 * pi)
-
-    @kept
-    def _nearer_tails(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each component's smaller tail at the cut: its side, signed weight and erfc."""
-        z = self._standardised(self.elapsed.new_zeros(()))[1]
-        side = torch.ones_like(z).copysign(z.detach())
-        return side, side * self._halves, _tail(side * z)
+        return self._weights - self._parts[2].log() - _HALF_LOG_TAU
 
     def _log_survival(self, z: Tensor) -> Tensor:
-        """(S, K, Q). Only where erfc could underflow does it take the far slower `log_ndtr`."""
-        survival = (_tail(z).flatten(-2) @ self._halves.flatten(-2).mT)[..., 0]
-        least = exp(_least_log(z) / 2)
+        """(S, Q, K). Only where erfc could underflow does it take the far slower `log_ndtr`."""
+        survival, least = (_tail(z) * self._halves).sum((2, 3)), exp(_least_log(z) / 2)
         logs, far = survival.clamp(min=least).log(), (survival < least) | self._heavy
         if not far.any():
             return logs
-        exact = self._weights.expand_as(z)[far] + log_ndtr(-z[far])
-        return logs.index_put((far,), exact.logsumexp((-2, -1)))
+        s, q, k = far.nonzero().T
+        exact = self._weights[s, 0, ..., k] + log_ndtr(-z[s, q, ..., k])
+        return logs.index_put((s, q, k), exact.logsumexp((1, 2)))
 
     def _standardised(self, wait: Tensor) -> tuple[Tensor, Tensor]:
-        time = (self.elapsed + self.head.shift + wait)[..., None, None]
-        return time, (time.log() - self._parts[1]).div_(self._parts[2])
+        """The log time after `wait`, and that in each component's own units."""
+        clock = (self.elapsed + self.head.shift + wait).log().mT.contiguous()[:, :, None, None]
+        return clock, (clock - self._parts[1]).div_(self._parts[2])
+
+
+def _by_type(panels: int, *rows: Tensor) -> Tensor:
+    """Each type's integrated hazard, (N, D), for N mixtures and their stretches of log time."""
+    weight, location, scale, start, span, total = rows
+    nodes, weights, later = (beside(span, x) for x in (_NODES, _WEIGHTS, _LATER))
+    places = (torch.arange(panels).to(span)[:, None] + nodes).flatten() / panels
+    offset, slope = (start[..., None] - location) / scale, span[..., None] / scale
+    z = torch.addcmul(offset[..., None], slope[..., None], places)
+    level = (weight - scale.log() + (total - _HALF_LOG_TAU)[..., None])[..., None]
+    if len(steep := (total[:, 0] > _STEEP).nonzero()[:, 0]):
+        exact = (weight[steep, ..., None] + log_ndtr(-z[steep])).logsumexp((1, 2), keepdim=True)
+        level = level.expand_as(z).index_put(
+            (steep,), level[steep] - total[steep, None, None] - exact
+        )
+    logs = torch.addcmul(level, z, z, value=-0.5).clamp_(min=0.95 * _least_log(z))
+    density = logs.exp_().sum(2) * (span / panels)[..., None]  # over the survival at the end
+    whole = density.sum(1).unflatten(1, (panels, -1))
+    mass = whole @ weights
+    survival = 1 + (mass.flip(1).cumsum(1).flip(1) - mass)[..., None] + whole @ later.T
+    survival = survival.clamp(min=1.0).index_fill(0, steep, 1.0)
+    return (density * (weights / survival).flatten(1)[:, None]).sum(2)
 
 
 def _least_log(like: Tensor) -> float:
@@ -235,5 +277,8 @@ def _tail(z: Tensor) -> Tensor:
     return (z * sqrt(0.5)).clamp_(-6.0, sqrt(-0.85 * _least_log(z))).erfc_()
 
 
-def _log_density(z: Tensor, scale: Tensor, time: Tensor) -> Tensor:
-    return -0.5 * z * z - scale.log() - (time.log() + 0.5 * log(2 * pi))
+def _log_tail(z: Tensor) -> Tensor:
+    """The log of that survival function, by the faster erfc where no gradient or range forbids."""
+    if z.requires_grad or (z > 12.0).any():
+        return log_ndtr(-z)
+    return _tail(z).mul_(0.5).log_()
