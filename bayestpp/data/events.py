@@ -179,6 +179,25 @@ class EventDataset:
         offsets = np.append(0, np.cumsum(kept))[self.offsets]
         return self.replace(**self._events(kept) | changes, offsets=offsets)
 
+    def joined(self, others: Sequence["EventDataset"]) -> "EventDataset":
+        """These sequences, then those of `others`, which have the same types and unit."""
+        parts, changes = [self, *others], dict[str, Any]()
+        for name in (*self._PER_EVENT, *self._PER_SEQUENCE):
+            arrays = [getattr(part, name) for part in parts]
+            if any(x is not None for x in arrays):
+                sizes = [len(part.times if name in self._PER_EVENT else part) for part in parts]
+                pairs = zip(arrays, sizes, strict=True)
+                changes[name] = np.concatenate([[None] * n if x is None else x for x, n in pairs])
+        if len(set(changes["ids"])) < len(changes["ids"]):
+            changes["ids"] = None
+        if self.covariates is not None:
+            import pandas as pd
+
+            kinds = dict.fromkeys(self.covariates.select_dtypes("category"), "category")
+            changes["covariates"] = pd.concat([part.covariates for part in parts]).astype(kinds)
+        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        return self.replace(**changes, offsets=lengths.cumsum())
+
     @cached_property
     def sequence_index(self) -> np.ndarray:
         """The sequence of each event, (N,)."""

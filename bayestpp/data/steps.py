@@ -153,17 +153,8 @@ def as_steps(data: Any) -> StepData:
         return data
     if isinstance(data, list | tuple) and data and all(isinstance(x, StepData) for x in data):
         symbols, names = max(x.num_symbols for x in data), data[0].item_names
-        parts = [x.conform(symbols, names) for x in data]
-        labels = [y for x in parts for y in ([None] * len(x) if x.labels is None else x.labels)]
-        ids = np.concatenate([x.ids for x in parts])
-        joined = StepData(
-            [sequence for x in parts for sequence in x.scores],
-            labels,
-            num_symbols=symbols,
-            ids=ids if len(set(ids)) == len(ids) else None,
-            item_names=names,
-        )
-        return cast(StepData, joined.replace(T_start=np.concatenate([x.T_start for x in parts])))
+        first, *others = (x.conform(symbols, names) for x in data)
+        return cast(StepData, first.joined(others))
     raise DataError(
         f"Expected a StepData, not {type(data).__name__}. Wrap arrays in StepData([...]), or read "
         "a table with read_scores. For events at irregular times use MarkovModulated."

@@ -7,9 +7,10 @@ or optimiser; for each gradient it sends the point to the others and sums their 
 
 import atexit
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import timedelta
 from functools import cache
+from pickle import dumps
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ import torch
 import torch.distributed as ranks
 
 from bayestpp.data.grid import spread
+from bayestpp.data.schema import Schema
 from bayestpp.errors import DataError, ModelError
 from bayestpp.inference import engine
 from bayestpp.inference.methods import METHODS, starts_for
@@ -63,29 +65,54 @@ def _everywhere(task: Callable[[], T]) -> list[T]:
 
 
 def bind_together(model: Model, data: Any) -> Model:
-    """The same bound model on every rank: types and time scale from all, the rest from rank 0."""
+    """On every rank, the model that binding to all the shares at once would give."""
     if model.default_method != "nuts":
         raise ModelError("Neural models cannot be fitted with distributed=True.")
 
-    def describe() -> tuple[Model, float, int]:
-        own = model.bind(data)
-        windows = own.windows(data)
-        return own, float((windows.end - windows.start).sum()), int(windows.scored.sum())
+    def bind() -> tuple[Model, bool]:
+        """Also whether the family read anything of its own, such as knots, from the data."""
+        own, common = model.bind(data), {field.name for field in fields(Model)}
+        names = {field.name for field in fields(model)} - common
+        return own, any(dumps(getattr(own, name)) != dumps(getattr(model, name)) for name in names)
 
-    shares, exposures, counts = zip(*_everywhere(describe), strict=True)
-    if len({(own.type_names, own.token_roles) for own in shares}) > 1:
+    models, learnt = zip(*_everywhere(bind), strict=True)
+    if len({(own.type_names, own.token_roles) for own in models}) > 1:
         raise DataError(
             "The ranks' shares differ in their type names or roles. Give every rank the same "
-            "type_names and roles when it reads its share."
+            "type_names (for scores, num_symbols) and roles when it reads its share."
         )
-    given = model
+    bound = models[0]
     if not model.is_bound:
-        scale = sum(exposures) / max(sum(counts), 1)
-        scale = scale if model.is_unset("time_scale") else model.time_scale
-        model = replace(model, D=max(own.num_types for own in shares), time_scale=scale)
-    model = _everywhere(lambda: model.bind(data))[0].bound_from(given)
-    _everywhere(lambda: len(model.windows(data)))  # every share must suit rank 0's model
-    return model
+        earliest = min(models, key=lambda own: own.clock.origin or 0.0)
+        bound = replace(earliest, D=max(own.num_types for own in models))
+        if any(learnt):
+            bound = _bind_to_all(model, bound, data)
+        elif model.is_unset("time_scale"):
+            bound = replace(bound, time_scale=_mean_gap(bound, data))
+    _everywhere(lambda: len(bound.windows(data)))  # every share must suit it
+    return bound.bound_from(model)
+
+
+def _mean_gap(model: Model, data: Any) -> float:
+    def totals() -> tuple[float, int]:
+        windows = model.windows(data)
+        return (windows.end - windows.start).sum(), windows.scored.sum()
+
+    exposure, count = np.sum(_everywhere(totals), 0)
+    return float(exposure / max(count, 1)) or 1.0
+
+
+def _bind_to_all(model: Model, like: Model, data: Any) -> Model:
+    """Knots, covariate levels and such depend on every event, so rank 0 briefly holds them all."""
+    schema = Schema(like.num_types, like.token_roles, False, like.type_names, like.clock)
+    shares: Any = None if ranks.get_rank() else [None] * ranks.get_world_size()
+    ranks.gather_object(model.as_dataset(data), shares, 0, _group())
+
+    def bind() -> Model:
+        first, *others = map(schema.match, shares)
+        return model.bind(first.joined(others).unchecked(clock=like.clock))
+
+    return _everywhere(lambda: shares and bind())[0]
 
 
 def fit_together(

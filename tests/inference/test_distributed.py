@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -28,6 +29,39 @@ def moments(data, **options):
         posterior = tpp.fit(tpp.Hawkes(), data, method=method, seed=0, **size, **options)
         draws = np.hstack([x.reshape(len(x), -1) for x in posterior.samples.values()])
         result[method] = [draws.mean(0).tolist(), draws.std(0).tolist()]
+    return result
+
+
+def unlike_shares():
+    """Models that read more than a time scale from data: (model, first share, second, whole)."""
+    rng = np.random.default_rng(0)
+    days = np.r_[rng.uniform(50, 90, 200), rng.uniform(0, 60, 200)]
+    frame = pd.DataFrame(
+        {"id": np.arange(400) // 20, "day": days, "arm": np.repeat([*"cbba"], 100)}
+    )
+    frame["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame["day"].round(6), "D")
+    frame["size"] = np.round(np.repeat([3.2, 3.0], 200) + rng.exponential(0.4, 400), 1)
+
+    def read(**options):
+        tables = frame[:200], frame[200:], frame
+        return [tpp.read_events(x, sequence="id", end="last_event", **options) for x in tables]
+
+    falling, flat = rng.binomial(5, [[0.9, 0.6, 0.3, 0.1]] * 30), rng.binomial(5, 0.7, (30, 4))
+    steps = tpp.StepData([*flat, *falling], np.repeat([0, 1], 30))
+    return {
+        "clock": (tpp.Poisson(baseline=tpp.Weibull()), *read(time="date", unit="D")),
+        "knots": (tpp.Poisson(baseline=tpp.Spline()), *read(time="date", unit="D")),
+        "levels": (tpp.Renewal(), *read(time="day", covariates=["arm"])),
+        "magnitudes": (tpp.ETAS(), *read(time="day", magnitude="size")),
+        "gate": (tpp.GatedHMM(), steps[:30], steps[30:], steps),
+    }
+
+
+def modes(part, **options):
+    result = {}
+    for name, (model, *data) in unlike_shares().items():
+        samples = tpp.fit(model, data[part], method="map", seed=0, **options).samples
+        result[name] = np.concatenate([x.ravel() for x in samples.values()]).tolist()
     return result
 
 
@@ -51,6 +85,8 @@ def test_two_ranks_give_the_result_of_one_process(tmp_path):
     subprocess.run(command, env=env, check=True, timeout=400)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first == second
+    for name, expected in modes(2).items():
+        assert_allclose(first[name], expected, rtol=1e-3, atol=1e-4, err_msg=name)
     whole = moments(sequences())
     assert_allclose(first["map"][0], whole["map"][0], rtol=1e-4)
     for method in ("svi", "nuts"):
@@ -90,4 +126,5 @@ if __name__ == "__main__":
         if rank == int(os.environ["DYING"]):
             threading.Timer(3, os._exit, [9]).start()
         tpp.fit(tpp.Hawkes(), share, draws=200_000, distributed=True)
-    Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(moments(share, distributed=True)))
+    results = moments(share, distributed=True) | modes(rank, distributed=True)
+    Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(results))
