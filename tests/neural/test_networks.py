@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import bayestpp as tpp
 from bayestpp.inference.neural_batches import Feed
-from bayestpp.models.neural import fused, network
+from bayestpp.models.neural import fused, network, reading
 from bayestpp.models.neural.layers import Noise, initial, unpack
 from tests.neural.support import ENCODERS, random_events, random_process
 
@@ -64,15 +64,32 @@ def test_reading_in_pieces_changes_no_value_or_gradient(encoder, monkeypatch):
 def test_resuming_at_a_step_matches_reading_from_the_start(encoder):
     data = tpp.EventDataset([random_events(n, seed=n)[0] for n in (700, 3, 300)])
     model = random_process(tpp.Neural(encoder=encoder), data).model
-    reading = model.readings(model.windows(data))[0]
-    ends = reading.tokens.offsets[1:] - 1
-    last, steps = reading.summaries(ends), np.array([650, 0, 300, 40, 990, 702, 300])
-    every = reading.summaries(np.arange(len(reading.tokens)))
+    read = model.readings(model.windows(data))[0]
+    ends = read.tokens.offsets[1:] - 1
+    last, steps = read.summaries(ends), np.array([650, 0, 300, 40, 990, 702, 300])
+    every = read.summaries(np.arange(len(read.tokens)))
     assert_allclose(last, every[ends], atol=1e-12)
     found = torch.full_like(every[steps], np.nan)
-    for which, summary, _ in reading.resume(steps):
+    for which, summary, _ in read.resume(steps):
         found[which] = summary
     assert_allclose(found, every[steps], atol=1e-12)
+
+
+@pytest.mark.parametrize("encoder", [*ENCODERS, "latched"], ids=lambda x: type(x).__name__)
+def test_the_end_of_a_long_history_needs_only_what_is_remembered(encoder, monkeypatch):
+    data = tpp.EventDataset([random_events(n, seed=n)[0] for n in (30, 3000, 5)])
+    latched = encoder == "latched"
+    model = random_process(tpp.Neural(encoder=ENCODERS[0] if latched else encoder), data).model
+    weights = unpack(model.network.layout, model.weights[0].double())
+    if isinstance(model.encoder, tpp.GRUEncoder):  # how much of its state each unit keeps
+        weights["input_bias"][6:12] += torch.tensor([12.0 * latched, 0, 0, -4, -4, -4]) - 1
+    tokens = model.tokens(model.windows(data))
+    every = reading.Reading(model.network, weights, tokens).summaries(np.arange(len(tokens)))
+    monkeypatch.setattr(reading, "_RECENT", 40)
+    read = reading.Reading(model.network, weights, tokens)
+    assert (read._recalled(31, 3031) is None) == (encoder is not ENCODERS[0])
+    for steps in ([3031], [2900, 3035], [2899], [1000, 3000], [40], np.arange(len(tokens))):
+        assert_allclose(read.summaries(np.array(steps)), every[steps], atol=1e-13)
 
 
 def test_each_draw_uses_its_own_network_and_fits_share_no_encodings():
