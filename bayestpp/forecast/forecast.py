@@ -66,12 +66,9 @@ class Forecast:
         return self.ask(lambda law, at: 0.0 - torch.expm1(-law.total(at)), wait=self.waits(wait))
 
     def density(self, wait: Any) -> xr.Dataset:
-        """The density of the wait for the next event."""
-
-        def density(law: Law, at: Tensor) -> Tensor:
-            return law.total_hazard(at) * torch.exp(-law.total(at))
-
-        return self.ask(density, wait=self.waits(wait, finite=True))
+        """The density of the wait for the next event; in whole steps, its probability."""
+        waits = self.waits(wait, finite=True)
+        return self.ask(lambda law, at: law.log_density(at).exp(), wait=waits)
 
     def mark_probs(self) -> xr.Dataset:
         """The chance that the next event comes and has each type."""

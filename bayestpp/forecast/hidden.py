@@ -193,11 +193,6 @@ class StepForecast(HiddenForecast):
 
     clock_name, mixture = "step", StepMixture
 
-    def density(self, wait: Any) -> xr.Dataset:
-        """The chance that the next observed step is exactly `wait` away."""
-        waits = self.waits(wait, finite=True)
-        return self.ask(lambda law, at: law.log_mass(at).exp(), wait=waits)  # type: ignore[attr-defined]
-
     def _valid(self, when: np.ndarray) -> bool:
         return bool(np.isfinite(when).all() and (when >= 0).all() and (when % 1 == 0).all())
 

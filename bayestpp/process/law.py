@@ -42,6 +42,12 @@ class Law(ABC):
         """Minus the log of the survival function, (S, K, Q)."""
         return numerics.short_sum(self.cumulative(wait))
 
+    def log_density(self, wait: Tensor, by_type: bool = False) -> Tensor:
+        """Of the next event's wait, (S, K, Q), or `by_type`, of its wait and type, (S, K, Q, D)."""
+        if by_type:
+            return numerics.safe_log(self.hazard(wait)) - self.total(wait)[..., None]
+        return numerics.safe_log(self.total_hazard(wait)) - self.total(wait)
+
     def last_bend(self, wait: Tensor) -> Tensor | None:
         """The latest wait up to `wait` at which `hazard` is not smooth, if that is known."""
         return None

@@ -67,6 +67,13 @@ def times_wait(rate: Tensor, wait: Tensor) -> Tensor:
     return torch.where(endless & (rate > 0), inf, rate * wait.masked_fill(endless, 0.0))
 
 
+def safe_log(x: Tensor) -> Tensor:
+    """A logarithm whose -inf at 0 does not turn other entries' gradients into NaN."""
+    if not x.requires_grad:
+        return x.log()
+    return torch.where(x == 0, -inf, torch.where(x == 0, 1.0, x).log())
+
+
 def short_sum(x: Tensor, dim: int = -1) -> Tensor:
     """`x.sum(dim)`, which torch does slowly over a few entries."""
     return reduce(torch.add, x.unbind(dim)) if 0 < x.shape[dim] <= 6 else x.sum(dim)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from bayestpp.data.events import EventDataset, Events
-from bayestpp.data.windows import Cuts
+from bayestpp.data.windows import Cuts, Windows
 from bayestpp.errors import DataError
 from bayestpp.process import past
 from bayestpp.process.draws import Draws, Parameters
 from bayestpp.process.law import Law
+from bayestpp.process.numerics import safe_log
 from bayestpp.process.sample import MAX_EVENTS, sample
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class Process:
         """Each type's intensity, given the events strictly before `t`, (B, [Q,] D)."""
         draws = self.on(ts)
         grid, gridded = _grid(t, len(draws.windows), "t", finite=True)
-        return self._answer(past.intensity(draws, grid.numpy(force=True)), gridded)
+        return self._typed(self._answer(self._intensity(draws, grid.numpy(force=True)), gridded))
 
     def cumulative_intensity(self, T: Any, ts: Events, T_low: Any = None) -> Tensor:
         """The integral of `intensity` from `T_low`, or the window's start, to `T`, (B, [Q,] D)."""
@@ -95,15 +96,15 @@ class Process:
         B = len(draws.windows)
         high, gridded = _grid(T, B, "T")
         if T_low is None:
-            low = torch.tensor(draws.windows.start)[:, None]
+            low = torch.tensor(self._start(draws.windows))[:, None]
             high = torch.maximum(high, low)
         else:
             low, low_gridded = _grid(T_low, B, "T_low", finite=True)
             gridded |= low_gridded
             if len({low.shape[1], high.shape[1]} - {1}) > 1 or (high < low).any():
                 raise DataError("T_low must match T in shape, and may not lie after it.")
-        values = past.cumulative_intensity(draws, low.numpy(force=True), high.numpy(force=True))
-        return self._answer(values, gridded)
+        values = self._cumulative(draws, low.numpy(force=True), high.numpy(force=True))
+        return self._typed(self._answer(values, gridded))
 
     def survival_time(self, t: Any, ts: Events, log: bool = True) -> Tensor:
         """The chance of no event from the forecast origin to `t`, (B, [Q])."""
@@ -116,36 +117,29 @@ class Process:
 
     def density_joint(self, t: Any, ts: Events, log: bool = True) -> Tensor:
         """The density of the next event's time and type, (B, [Q,] D)."""
-
-        def joint(law: Law, wait: Tensor) -> Tensor:
-            return safe_log(law.hazard(wait)) - law.total(wait)[..., None]
-
-        return _unlog(self._next(joint, t, ts, finite=True), log)
+        values = self._next(lambda law, wait: law.log_density(wait, True), t, ts, finite=True)
+        return self._typed(_unlog(values, log))
 
     def density_time(self, t: Any, ts: Events, log: bool = True) -> Tensor:
         """The density of the next event's time, (B, [Q])."""
-
-        def density(law: Law, wait: Tensor) -> Tensor:
-            return safe_log(law.total_hazard(wait)) - law.total(wait)
-
-        return _unlog(self._next(density, t, ts, finite=True), log)
+        return _unlog(self._next(lambda law, wait: law.log_density(wait), t, ts, finite=True), log)
 
     def prob_mark_given_time(self, t: Any, ts: Events, log: bool = True) -> Tensor:
         """The chance of each type if the next event comes at `t`, (B, [Q,] D)."""
-        hazard = self._next(lambda law, wait: law.hazard(wait), t, ts, finite=True)
+        hazard = self._typed(self._next(lambda law, wait: law.hazard(wait), t, ts, finite=True))
         total = hazard.sum(-1, keepdim=True)
         return _unlog(safe_log(hazard / torch.where(total > 0, total, 1.0)), log)
 
     def prob_mark(self, ts: Events, log: bool = True) -> Tensor:
         """The chance that the next event comes and has each type, (B, D)."""
         probs = self._next(lambda law, wait: law.mark_cdf(wait), inf, ts, cost=QUADRATURE)
-        return safe_log(probs) if log else probs
+        return self._typed(safe_log(probs) if log else probs)
 
     def density_time_given_mark(self, t: Any, ts: Events, log: bool = True) -> Tensor:
         """The density of the next event's time, given its type, (B, [Q,] D)."""
         joint, mark = self.density_joint(t, ts), self.prob_mark(ts)
-        mark = mark.masked_fill(mark == -inf, 0.0)
-        return _unlog(joint - (mark if mark.ndim == joint.ndim else mark[..., None, :]), log)
+        mark = mark if mark.ndim == joint.ndim else mark.unsqueeze(len(self.batch_shape) + 1)
+        return _unlog(joint - mark.masked_fill(mark == -inf, 0.0), log)
 
     def time_quantile(self, u: Any, ts: Events) -> Tensor:
         """The time by which the next event has come with chance `u`; inf if never, (B, [Q])."""
@@ -213,12 +207,17 @@ class Process:
     def _answer(self, values: Tensor, gridded: bool) -> Tensor:
         return self.shaped(values if gridded else values[:, :, 0])
 
+    # What differs in discrete time
 
-def safe_log(x: Tensor) -> Tensor:
-    """A logarithm whose -inf at 0 does not turn other entries' gradients into NaN."""
-    if not x.requires_grad:
-        return x.log()
-    return torch.where(x == 0, -inf, torch.where(x == 0, 1.0, x).log())
+    _intensity = staticmethod(past.intensity)
+    _cumulative = staticmethod(past.cumulative_intensity)
+
+    def _start(self, windows: Windows) -> np.ndarray:
+        return windows.start
+
+    def _typed(self, values: Tensor) -> Tensor:
+        """A result whose last dimension is the type, as users get it."""
+        return values
 
 
 def check_levels(u: Tensor) -> None:

@@ -16,7 +16,7 @@ from bayestpp.models.hidden.states import flat_simplex
 from bayestpp.models.priors import around, number
 from bayestpp.models.sites import Site, Values
 from bayestpp.process.draws import Parameters
-from bayestpp.process.process import safe_log
+from bayestpp.process.numerics import safe_log
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ from bayestpp.models.priors import number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
-from bayestpp.process.process import Process, safe_log
+from bayestpp.process.numerics import safe_log
+from bayestpp.process.process import Process
 from bayestpp.scans.markov_chain import HISTORY, STAY, STEP
 
 _DEFAULT_GATE = Gate()

@@ -21,7 +21,8 @@ from bayestpp.models.priors import around, number
 from bayestpp.models.sites import Site
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
-from bayestpp.process.process import Process, safe_log
+from bayestpp.process.numerics import safe_log
+from bayestpp.process.process import Process
 from bayestpp.scans.markov_chain import HISTORY
 from bayestpp.scans.markov_expm import propagate
 

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from bayestpp import limits
 from bayestpp.process.law import Law, Mixture
-from bayestpp.process.numerics import constant, short_sum
+from bayestpp.process.numerics import constant, safe_log, short_sum
 from bayestpp.process.paths import Paths, Plan, as_argument, check_room
-from bayestpp.process.process import safe_log
 from bayestpp.scans.markov_paths import choose_each, simulate_visits
 
 FOREVER = 2.0**46
@@ -107,7 +106,7 @@ class StepLaw(Law):
         on_step = (steps >= 1) & (wait == wait.floor())
         return walk.log_silent, walk.coming * self.attendance[draw, now.long()] * on_step[..., None]
 
-    def log_mass(self, wait: Tensor, by_type: bool = False) -> Tensor:
+    def log_density(self, wait: Tensor, by_type: bool = False) -> Tensor:
         """The log chance that the next observed step is exactly `wait` away."""
         silent, visit = self.visit(wait)
         if by_type:
