@@ -18,6 +18,7 @@ from bayestpp.inference.neural_guides import HeadSpace
 from bayestpp.inference.neural_training import MAX_STEPS, Trained, Trainer
 from bayestpp.inference.options import Options, Result
 from bayestpp.models.neural.model import Neural
+from bayestpp.process.draws import blocks
 
 MAX_DRAWS = 200
 """The most draws that SVI keeps, over all members."""
@@ -31,15 +32,16 @@ def fit_svi(model: Any, data: Any, options: Options) -> Result:
     if not space.size:
         raise ModelError('The priors fix the whole head, so it has no posterior. Use method="map".')
     draws = min(options.draws, MAX_DRAWS, max(_MAX_NUMBERS // space.size, 2 * model.members))
-    shares = np.array_split(np.arange(draws), min(model.members, draws))
-    runs, vectors = [], []
-    for share, rng in zip(shares, options.rng.spawn(len(shares)), strict=True):
-        runs.append(run := _train(model, data, replace(options, rng=rng)))
-        with _private(rng):
-            head = neural_head.HeadFit(_trained(model, [run]), model.windows(data), rng)
-            guide = head.run(run.head, min(options.steps or MAX_STEPS, neural_head.STEPS))
-        vectors.append(guide.sample(len(share), rng))
-    member = torch.tensor(np.repeat(np.arange(len(shares)), [len(x) for x in shares]))
+    counts = [len(x) for x in np.array_split(range(draws), min(model.members, draws))]
+    rngs, windows, vectors = options.rng.spawn(len(counts)), model.windows(data), []
+    runs = [_train(model, data, replace(options, rng=rng)) for rng in rngs]
+    steps = min(options.steps or MAX_STEPS, neural_head.STEPS)
+    # On little data a step is nearly all overhead, which members can share.
+    for some in blocks(len(runs), len(windows.intervals) * model.law_size):
+        with _private(rng := rngs[some.start]):
+            fit = neural_head.HeadFit(_trained(model, runs[some]), windows, rng)
+            vectors += fit.run(torch.stack([run.head for run in runs[some]]), steps, counts[some])
+    member = torch.tensor(np.repeat(np.arange(len(counts)), counts))
     latent = space.latent(torch.cat(vectors)[None]) | {"member": member[None]}
     note = (
         f"The draws pool {len(runs)} trained network{'s' * (len(runs) > 1)}. Weights compare "

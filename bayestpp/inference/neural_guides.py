@@ -11,7 +11,6 @@ from pyro.optim import PyroOptim
 from torch import Tensor
 from torch.distributions import biject_to
 
-from bayestpp.models import sites as site_tools
 from bayestpp.models.base import Model
 from bayestpp.process.draws import Parameters
 
@@ -33,9 +32,9 @@ class HeadSpace:
     def vector(self, latent: Mapping[str, Tensor]) -> Tensor:
         return _joined([self.maps[name].inv(latent[name]) for name in self.sites])
 
-    def parameters(self, vector: Tensor) -> Parameters:
-        """The head at one vector, as a single draw."""
-        return {name: x[None] for name, x in self.model.complete(self.latent(vector)).items()}
+    def parameters(self, vectors: Tensor) -> Parameters:
+        """The head at (S, size) vectors."""
+        return self._whole(self.latent(vectors), len(vectors))
 
     def prior_moments(self) -> tuple[Tensor, Tensor]:
         """About the prior's mean and standard deviation, from draws of it."""
@@ -44,19 +43,23 @@ class HeadSpace:
         mean, spread = (_joined([f(x, 0) for x in draws]) for f in (torch.mean, torch.std))
         return torch.where(mean.abs() < 0.7 * spread, 0.0, mean), spread
 
-    def propose(self, vector: Tensor, log_density: Tensor | None = None) -> None:
-        """A guide's statements for this vector; without its density, those of a point estimate."""
-        for name, x in self._parts(vector).items():
+    def propose(self, vectors: Tensor, log_density: Tensor | None = None) -> None:
+        """A guide's statements for (S, size) vectors; without their density, for a point."""
+        for name, x in self._parts(vectors).items():
             value, density = self.maps[name](x), x.new_zeros(())
             if log_density is not None:
-                density = log_density / len(self.sites) - self.maps[name].log_abs_det_jacobian(
-                    x, value
-                )
+                jacobian = self.maps[name].log_abs_det_jacobian(x, value).sum()
+                density = log_density / len(self.sites) - jacobian
             pyro.sample(name, dist.Delta(value, density, value.ndim))
 
-    def sample_priors(self) -> Parameters:
-        """A model's statements for the head, as a single draw."""
-        return {name: x[None] for name, x in site_tools.sample(self.model.all_sites).items()}
+    def sample_priors(self, count: int) -> Parameters:
+        """A model's statements for `count` independent heads."""
+        priors = {name: site.prior.expand([count]).to_event(1) for name, site in self.sites.items()}
+        return self._whole({name: pyro.sample(name, x) for name, x in priors.items()}, count)
+
+    def _whole(self, latent: Mapping[str, Tensor], count: int) -> Parameters:
+        values, sites = self.model.complete(latent), self.model.all_sites
+        return {name: values[name].expand(count, *sites[name].shape) for name in ("weight", "bias")}
 
     def _parts(self, vector: Tensor) -> dict[str, Tensor]:
         parts = vector.cpu().double().split(self.sizes, -1) if self.sites else ()

@@ -1,7 +1,6 @@
-"""A variational posterior of the head's last layer, on a trained network."""
+"""A variational posterior of the head's last layer, on trained networks."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from math import ceil
 from operator import methodcaller
@@ -26,23 +25,8 @@ _BATCH, _PROBES = 4096, 32
 _RATE = 0.05
 
 
-@dataclass(frozen=True)
-class Gaussian:
-    """The law of `mean + turn(spread * noise)`, a `HeadSpace`'s vector."""
-
-    mean: Tensor
-    spread: Tensor
-    turn: Callable[[Tensor], Tensor]
-
-    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
-        """Draws in opposite pairs, which steadies the averages over them."""
-        half = rng.standard_normal((ceil(count / 2), len(self.mean)))
-        noise = torch.tensor(rng.permutation(np.vstack([half, -half])[:count]))
-        return self.mean + self.turn(self.spread * noise)
-
-
 class HeadFit:
-    """SVI for the head of a model with one trained network, on minibatches of intervals.
+    """SVI for the head of each of a model's trained networks, on minibatches of intervals.
 
     The guide is normal, and independent along the principal axes of the last layer's inputs. It
     starts at the trained head, with the widths that the Fisher information suggests, and moves in
@@ -55,8 +39,8 @@ class HeadFit:
         self.model, self.space, self.rng = model, HeadSpace(model), rng
         self.tokens = model.tokens(windows)
         assert model.weights is not None
-        weights = unpack(model.network.layout, model.weights[0].to(model.usable_device))
-        self.reading = Reading(model.network, weights, self.tokens)
+        network, flats = model.network, model.weights.to(model.usable_device)
+        self.readings = [Reading(network, unpack(network.layout, x), self.tokens) for x in flats]
         self.useful = self.tokens.informative[self.tokens.informative >= 0]
         self.size = int(np.clip(2**21 // model.law_size, 256, _BATCH))
         self.turn = self._principal_axes()
@@ -65,14 +49,14 @@ class HeadFit:
             [torch.full((size,), name.startswith("bias")) for name, size in sites]
         )
 
-    def run(self, head: Tensor, steps: int) -> Gaussian:
-        """The guide, averaged over the second half of `steps`."""
-        start, batches = head.double(), self._batches(self.size)
+    def run(self, heads: Tensor, steps: int, counts: list[int]) -> list[Tensor]:
+        """`counts` draws around each of `heads`, from the guide's mean over the later `steps`."""
+        start, batches = heads.double(), self._batches(self.size)
         width = (self._information(start) + self.space.prior_moments()[1] ** -2).rsqrt()
-        moves = pyro.param("moves", torch.zeros(2, len(start), dtype=torch.float64)).unconstrained()  # type: ignore[attr-defined]
+        moves = pyro.param("moves", start.new_zeros(2, *start.shape)).unconstrained()  # type: ignore[attr-defined]
 
         def model(batch: np.ndarray, noise: Tensor) -> None:
-            value = self._scores(self.space.sample_priors(), batch).sum()
+            value = self._score(self.space.sample_priors(len(start)), batch)
             pyro.factor("events", value * (len(self.useful) / len(batch)))
 
         def guide(batch: np.ndarray, noise: Tensor) -> None:
@@ -82,32 +66,37 @@ class HeadFit:
                 start + self.turn(width * (shift + stretch.exp() * noise)), -stretch.sum()
             )
 
-        svi = adam_svi(model, guide, moves, 100.0 * len(start), lr=_RATE, weight_decay=0.0)
+        svi = adam_svi(model, guide, moves, 100.0 * start.numel(), lr=_RATE, weight_decay=0.0)
         average, noise = torch.zeros_like(moves), torch.empty(0)
         for step in range(steps):
-            noise = -noise if step % 2 else torch.tensor(self.rng.standard_normal(len(start)))
+            noise = -noise if step % 2 else torch.tensor(self.rng.standard_normal(start.shape))
             svi.step(next(batches), noise)
             average.lerp_(moves.detach(), 1 / max(step + 1 - steps // 2, 1))
-        return Gaussian(start + self.turn(width * average[0]), width * average[1].exp(), self.turn)
+        mean, spread = start + self.turn(width * average[0]), width * average[1].exp()
+        noises = (self._paired(count)[:, None] for count in counts)
+        return [(mean + self.turn(spread * x))[:, m] for m, x in enumerate(noises)]
+
+    def _paired(self, count: int) -> Tensor:
+        """Standard normal vectors in opposite pairs, which steadies the averages over them."""
+        half = self.rng.standard_normal((ceil(count / 2), self.space.size))
+        return torch.tensor(self.rng.permutation(np.vstack([half, -half])[:count]))
 
     def _principal_axes(self) -> Callable[[Tensor], Tensor]:
         """The map, of unit volume, from weights on centred, uncorrelated inputs to the head's."""
-        if (
-            len(self.space.sizes) != 2
-            or self.space.sizes[0] != self.space.sizes[1] * self.model.head.features
-        ):
+        sizes = self.space.sizes
+        if len(sizes) != 2 or sizes[0] != sizes[1] * self.model.head.features:
             return lambda vector: vector  # a prior has fixed one of the sites
         batch = next(self._batches(_BATCH))
         targets, summary = self.tokens.targets(batch), self._summary(batch)
         time = beside(summary, np.nan_to_num(targets.elapsed) + targets.length)[:, None]
         units = self.model.head.units(summary, time).cpu().double()
-        mean = units.mean(0)
-        axes = torch.linalg.eigh((units - mean).T @ (units - mean))[1]
+        mean = units.mean(1, keepdim=True)
+        axes = torch.linalg.eigh((units - mean).mT @ (units - mean))[1]
 
-        def turn(vector: Tensor) -> Tensor:
-            weight, bias = vector.split(self.space.sizes, -1)
-            weight = weight.unflatten(-1, (-1, len(axes))) @ axes.T
-            return torch.cat([weight.flatten(-2), bias - weight @ mean], -1)
+        def turn(vectors: Tensor) -> Tensor:
+            weight, bias = vectors.split(sizes, -1)
+            weight = weight.unflatten(-1, (sizes[1], -1)) @ axes.mT
+            return torch.cat([weight.flatten(-2), bias - (weight @ mean.mT)[..., 0]], -1)
 
         return turn
 
@@ -118,22 +107,24 @@ class HeadFit:
         """
         move, total = torch.zeros_like(head, requires_grad=True), torch.zeros_like(head)
         for batch in islice(self._batches(self.size // 2), _PROBES):
-            targets, summary = self.tokens.targets(batch), self._summary(batch)[None]
+            targets, summary = self.tokens.targets(batch), self._summary(batch)
             values = self.space.parameters(head + self.turn(move))
             law = HeadLaw(self.model.head, values, summary, targets.elapsed, targets.at_risk)
             length = beside(summary, targets.length[None, :, None])
-            rates = law.ask(methodcaller("hazard", length))[0, :, 0].cpu()
-            logs = (rates[targets.slots, targets.types] + TINY).log()
-            signs = beside(logs, self.rng.choice([-1.0, 1.0], len(logs)))
-            total += torch.autograd.grad(logs @ signs, move)[0].nan_to_num() ** 2 / len(batch)
+            rates = law.ask(methodcaller("hazard", length))[:, :, 0].cpu()
+            logs = (rates[:, targets.slots, targets.types] + TINY).log()
+            signs = beside(logs, self.rng.choice([-1.0, 1.0], logs.shape[1]))
+            total += torch.autograd.grad(logs.sum(0) @ signs, move)[0].nan_to_num() ** 2 / len(
+                batch
+            )
         return total * len(self.useful) / _PROBES
 
-    def _scores(self, head: Parameters, batch: np.ndarray) -> Tensor:
+    def _score(self, head: Parameters, batch: np.ndarray) -> Tensor:
         targets, noise = self.tokens.targets(batch), Noise(self.rng, 0.0)
-        return score(self.model.head, head, self._summary(batch)[None], targets, noise)[0].cpu()
+        return score(self.model.head, head, self._summary(batch), targets, noise).sum().cpu()
 
     def _summary(self, batch: np.ndarray) -> Tensor:
-        return self.reading.summaries(self.tokens.interval_steps[batch])
+        return torch.stack([x.summaries(self.tokens.interval_steps[batch]) for x in self.readings])
 
     def _batches(self, size: int) -> Iterator[np.ndarray]:
         while True:

@@ -96,13 +96,13 @@ class Trainer:
     def _held_out_loss(self) -> float:
         network, head = self.average.split(self.sizes)
         weights = unpack(self.model.network.layout, network)
-        total = self.held.total(weights, self.space.parameters(head))
+        total = self.held.total(weights, self.space.parameters(head[None]))
         return -total / self.held_events + log(self.model.time_scale)
 
     def _model(self, batch: np.ndarray) -> None:
         weights = unpack(self.model.network.layout, pyro.param("weights")[: self.sizes[0]])
-        value = self.train.log_likelihood(weights, self.space.sample_priors(), batch, self.noise)
+        value = self.train.log_likelihood(weights, self.space.sample_priors(1), batch, self.noise)
         pyro.factor("events", value.cpu() * (len(self.train.chosen) / len(batch)))
 
     def _guide(self, batch: np.ndarray) -> None:
-        self.space.propose(pyro.param("weights")[self.sizes[0] :])
+        self.space.propose(pyro.param("weights")[None, self.sizes[0] :])
