@@ -24,6 +24,7 @@ from bayestpp.errors import ModelError
 from bayestpp.models.hidden.step_law import StepMixture
 from bayestpp.process.draws import Draws, blocks
 from bayestpp.process.law import Mixture
+from bayestpp.process.numerics import normalised
 
 AT_THE_EVENT = ("time_ll", "mark_ll", "accuracy_given_time", "coverage")
 OF_THE_LAW = ("accuracy", "time_mae", "time_rmse", "crps")
@@ -209,7 +210,7 @@ def _draws_for_laws(draws: Draws, targets: Targets, spread: float) -> int:
         some = np.linspace(0, len(targets) - 1, min(len(targets), _PILOT_TARGETS)).astype(int)
         law = draws[:_PILOT_DRAWS].law(targets.cuts[some])
         wait = torch.tensor(targets.wait[some])[None, :, None]
-        shares = torch.nn.functional.normalize(law.hazard(wait), p=1, dim=-1, eps=1e-300)
+        shares = normalised(law.hazard(wait))
         of_time = 13.5 * torch.exp(-law.total(wait)).var(0).mean()  # that of a constant log rate
         spread = min(spread, float(torch.maximum(of_time, shares.var(0).sum(-1).mean())))
     return ceil(min(max(least, spread / _SPREAD), len(draws)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayestpp import limits
 from bayestpp.data.clock import Clock
+from bayestpp.data.ranges import ranges
 from bayestpp.data.roles import TokenRoles, TypeList
 from bayestpp.data.sequence import SHARED, MVEventData, pack
 from bayestpp.data.validate import as_floats, as_times, as_types, check_packed, frozen
@@ -239,14 +240,12 @@ class EventDataset:
 
     def _take(self, index: np.ndarray) -> "EventDataset":
         index = index.astype(np.int64)
-        first, lengths = self.offsets[:-1][index], self.offsets[1:][index]
-        lengths = lengths - first
-        offsets = np.append(0, np.cumsum(lengths))
-        events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)
+        first = self.offsets[:-1][index]
+        lengths = self.offsets[1:][index] - first
         return self.replace(
-            **self._events(events),
+            **self._events(ranges(first, lengths)),
             **{name: _pick(getattr(self, name), index) for name in self._PER_SEQUENCE},
-            offsets=offsets,
+            offsets=np.append(0, np.cumsum(lengths)),
             covariates=None if self.covariates is None else self.covariates.iloc[index],
         )
 

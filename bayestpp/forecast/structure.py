@@ -20,7 +20,7 @@ from bayestpp.data.events import Events
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.forecast.bands import BAND, band, check_prob, labelled
-from bayestpp.process.draws import Parameters, blocks
+from bayestpp.process.draws import Parameters, blocks, num_draws
 from bayestpp.process.process import Process
 
 PARENT_DRAWS = 400
@@ -226,7 +226,7 @@ def _curve(
     prob: float,
 ) -> xr.Dataset:
     check_prob(prob)
-    points, S = torch.tensor(grid.ravel()), len(next(iter(process.flat.values())))
+    points, S = torch.tensor(grid.ravel()), num_draws(process.flat)
     size = process.model.num_types ** len(dims)
     limits.check(len(BAND) * len(points) * size, "MAX_VALUES", "values", "Ask about fewer times.")
     values = np.concatenate(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bayestpp.inference import diagnostics
 from bayestpp.models.base import Model
+from bayestpp.process.draws import num_draws
 from bayestpp.process.process import Process
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Posterior:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(next(iter(self.samples.values())))
+        return num_draws(self.samples)
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}  # without what is cached

@@ -10,7 +10,7 @@ from torch import Tensor
 from bayestpp.models.magnitudes import MagnitudeRange
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
-from bayestpp.process.numerics import times_wait
+from bayestpp.process.numerics import normalised, times_wait
 from bayestpp.process.paths import Paths, Plan, compiled
 from bayestpp.scans.aftershocks import simulate_etas
 from bayestpp.scans.power_cuts import Excitation
@@ -60,8 +60,7 @@ class AftershockLaw(Law):
     @property
     def mark_shares(self) -> Tensor:
         """The chance of each type, which does not change with time, (S, K, D)."""
-        total = self.shares.sum(-1, keepdim=True)
-        return self.shares / total.masked_fill(total == 0, 1.0)
+        return normalised(self.shares)
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         values, past, sizes = self.parameters, self.history, self.magnitudes

@@ -22,7 +22,7 @@ from bayestpp.models.parts.kernels import Exponential, Kernel
 from bayestpp.models.parts.links import LINKS, Link
 from bayestpp.models.priors import number
 from bayestpp.models.sites import Site, expand
-from bayestpp.process.draws import Parameters, blocks
+from bayestpp.process.draws import Parameters, blocks, num_draws
 from bayestpp.process.law import Law
 from bayestpp.scans.bridge import fused
 from bayestpp.scans.exponential import exponential_scan
@@ -141,7 +141,7 @@ class Hawkes(WithBaseline):
     def _blocks(self, parameters: Parameters, windows: Windows) -> Iterator[Parameters]:
         simple = not self.link and type(self.excitation(parameters)) is not Excitation
         cost = len(windows.intervals) * (windows.D if simple else self.law_size)
-        for some in blocks(len(next(iter(parameters.values()))), cost):
+        for some in blocks(num_draws(parameters), cost):
             yield {name: x[some] for name, x in parameters.items()}
 
     def _log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from bayestpp.data.windows import Cuts, Groups, Windows
 from bayestpp.models.parts import frailty
 from bayestpp.models.parts.background import WithBackground, WithBaseline
-from bayestpp.process.draws import Parameters, blocks
+from bayestpp.process.draws import Parameters, blocks, num_draws
 from bayestpp.process.law import Law
 
 
@@ -23,7 +23,7 @@ class BackgroundOnly(WithBackground):
         return background.law(parameters, cuts)
 
     def log_likelihood(self, parameters: Parameters, windows: Windows, groups: Groups) -> Tensor:
-        background, draws = self.background(windows), len(next(iter(parameters.values())))
+        background, draws = self.background(windows), num_draws(parameters)
         steps = groups.count if self.has_plain_background else len(windows.intervals)
         parts = []
         for s in blocks(draws, steps * windows.D):

@@ -1,6 +1,6 @@
 """Parameter draws bound to data, worked through in blocks so that memory stays flat."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,10 @@ BLOCK = 2**20
 """Numbers in the largest temporary array that a block should need."""
 
 
+def num_draws(parameters: Mapping[str, Tensor]) -> int:
+    return next(iter(parameters.values())).shape[0]
+
+
 def blocks(count: int, cost: int, least: int = 1) -> Iterator[slice]:
     """Cover `count` items with slices of about `BLOCK` numbers, at `cost` numbers an item."""
     size = max(BLOCK // max(cost, 1), least, 1)
@@ -38,7 +42,7 @@ class Draws:
     windows: Windows
 
     def __len__(self) -> int:
-        return next(iter(self.parameters.values())).shape[0]
+        return num_draws(self.parameters)
 
     def __getitem__(self, draws: Any) -> "Draws":
         if isinstance(draws, slice) and draws.indices(len(self)) == (0, len(self), 1):

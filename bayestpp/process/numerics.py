@@ -29,6 +29,7 @@ _FIRST_WIDTH, _WIDEST = 1.5, 7.0  # of a panel, in log wait
 _LAST_LEVEL = 40.0  # of the cumulative hazard, past which survival is negligible
 _FAR = 1e15  # how many times further a tail is probed
 _SHORTEST, _LONGEST = 1e-290, 1e290
+_TINY = 1e-150  # dividing by less would overflow a gradient
 
 Rule = Callable[["Panel"], tuple[Tensor, Tensor]]
 """A panel's integrals (S, K, Q, any), and their error relative to the whole (S, K, Q)."""
@@ -77,6 +78,12 @@ def safe_log(x: Tensor) -> Tensor:
 def short_sum(x: Tensor, dim: int = -1) -> Tensor:
     """`x.sum(dim)`, which torch does slowly over a few entries."""
     return reduce(torch.add, x.unbind(dim)) if 0 < x.shape[dim] <= 6 else x.sum(dim)
+
+
+def normalised(x: Tensor, least: float = 0.0) -> Tensor:
+    """`x` over the sum of its last dimension, where that is above `least`."""
+    total = short_sum(x)[..., None]
+    return x / torch.where(total > least, total, 1.0)
 
 
 def invert(
@@ -181,17 +188,12 @@ def _split_by_type(law: "Law", wait: Tensor, *, survive: bool) -> Tensor:
         if not parts.isfinite().all():  # a hazard that overflows, where nothing survives
             parts = (hazard.masked_fill(weights[..., None] == 0, 0.0) * weights[..., None]).sum(-2)
         error = (short_sum(parts) - known).abs() / (whole[..., panel.columns].maximum(known) + 1e-6)
-        return _shares(parts) * known[..., None], error
+        return normalised(parts, _TINY) * known[..., None], error
 
     start = torch.nn.functional.pad(end[..., :-1], (1, 0))
     parts = _integrate(law, rule, start, end, _typical_wait(law), last)[0].cumsum(2)
     parts = parts.take_along_dim(order.argsort(-1)[..., None], 2)
-    return times_wait(_shares(parts), exact[..., None])
-
-
-def _shares(parts: Tensor) -> Tensor:
-    summed = short_sum(parts)[..., None]
-    return parts / torch.where(summed > 1e-150, summed, 1.0)
+    return times_wait(normalised(parts, _TINY), exact[..., None])
 
 
 def _typical_wait(law: "Law") -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from bayestpp import limits
+from bayestpp.data.ranges import ranges
 from bayestpp.scans.plans import Plan
 
 if TYPE_CHECKING:
@@ -28,11 +29,6 @@ class Births(NamedTuple):
         """By path and then by wait, as NumPy sorts complex numbers. Sorted runs merge quickly."""
         keys = np.stack([self.path, self.wait], 1).view(np.complex128)[:, 0]
         return self.where(np.argsort(keys, kind="stable"))
-
-    def ranks(self, paths: int) -> tuple[np.ndarray, np.ndarray]:
-        """For events `in_order`: each one's place in its path, from 0, and the paths' lengths."""
-        lengths = np.bincount(self.path, minlength=paths)
-        return np.arange(len(self.path)) - (lengths.cumsum() - lengths).repeat(lengths), lengths
 
     @staticmethod
     def join(parts: Sequence["Births"]) -> "Births":
@@ -56,9 +52,9 @@ class Paths:
     def of(parts: Sequence[Births], shape: tuple[int, int], most: int) -> "Paths":
         """The first `most` events of each path, from events in any order."""
         events = Births.join(parts).in_order()
-        rank, lengths = events.ranks(shape[0] * shape[1])
+        lengths = np.bincount(events.path, minlength=shape[0] * shape[1])
         if lengths.max() > most:
-            events, lengths = events.where(rank < most), np.minimum(lengths, most)
+            events, lengths = events.where(ranges(0, lengths) < most), np.minimum(lengths, most)
         return Paths(lengths.reshape(shape), events.wait, events.type)
 
     @staticmethod
@@ -85,6 +81,12 @@ def check_room(events: int) -> None:
     limits.check(events, "MAX_SIMULATED_EVENTS", "simulated events", remedy)
 
 
+def random_marks(hazard: torch.Tensor, rng: np.random.Generator) -> np.ndarray:
+    """A type for each path, (S, K), in proportion to its `hazard`, (S, K, 1, D)."""
+    ladder = hazard[:, :, 0].numpy().cumsum(-1)
+    return (ladder[..., :-1] <= rng.random((*ladder.shape[:2], 1)) * ladder[..., -1:]).sum(-1)
+
+
 @torch.no_grad()
 def step_by_step(law: "Law", plan: Plan, rng: np.random.Generator) -> Paths:
     """Simulate any law by inversion, with all paths taking each step together."""
@@ -98,8 +100,7 @@ def step_by_step(law: "Law", plan: Plan, rng: np.random.Generator) -> Paths:
         if not running.any():
             break
         step = torch.from_numpy(np.where(running, wait, 0.0))
-        shares = law.hazard(step[..., None])[:, :, 0].numpy().cumsum(-1)
-        mark = (shares[..., :-1] <= rng.random((*law.shape, 1)) * shares[..., -1:]).sum(-1)
+        mark = random_marks(law.hazard(step[..., None]), rng)
         now += step.numpy()
         steps.append(Births(np.flatnonzero(running), now[running], mark[running]))
         check_room(held := held + int(running.sum()))

@@ -14,7 +14,7 @@ from bayestpp.errors import DataError
 from bayestpp.process import past
 from bayestpp.process.draws import Draws, Parameters
 from bayestpp.process.law import Law
-from bayestpp.process.numerics import safe_log
+from bayestpp.process.numerics import normalised, safe_log
 from bayestpp.process.sample import MAX_EVENTS, sample
 
 if TYPE_CHECKING:
@@ -127,8 +127,7 @@ class Process:
     def prob_mark_given_time(self, t: Any, ts: Events, log: bool = True) -> Tensor:
         """The chance of each type if the next event comes at `t`, (B, [Q,] D)."""
         hazard = self._typed(self._next(lambda law, wait: law.hazard(wait), t, ts, finite=True))
-        total = hazard.sum(-1, keepdim=True)
-        return _unlog(safe_log(hazard / torch.where(total > 0, total, 1.0)), log)
+        return _unlog(safe_log(normalised(hazard)), log)
 
     def prob_mark(self, ts: Events, log: bool = True) -> Tensor:
         """The chance that the next event comes and has each type, (B, D)."""

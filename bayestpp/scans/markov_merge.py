@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayestpp.data.ranges import ranges
 from bayestpp.scans import lanes
 from bayestpp.scans.jit import jit
 from bayestpp.scans.markov import Spans, Sweep, Weights, forward_backward
@@ -51,8 +52,7 @@ def merge(move: np.ndarray, pattern: np.ndarray, spans: Spans, S: int) -> Merged
     entry, pairs = pd.factorize(move.astype(np.int64) << 32 | pattern)
     keys, lengths = [pairs], spans.end - spans.begin
     while len(keys) <= _LEVELS:
-        place = np.arange(len(entry)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        second = np.flatnonzero(place & 1)
+        second = np.flatnonzero(ranges(0, lengths) & 1)
         index, pairs = pd.factorize(entry[second - 1] << 32 | entry[second])
         if S * (len(pairs) + len(keys[0])) >= len(second):
             break

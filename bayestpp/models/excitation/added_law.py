@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayestpp.data.ranges import ranges
 from bayestpp.models.excitation.base import Excitation, Trail
 from bayestpp.process import numerics
 from bayestpp.process.draws import blocks
@@ -36,11 +37,8 @@ class TrailLaw(Law):
     def mark_cdf(self, wait: Tensor) -> Tensor:
         if self.excitation.D == 1 or not self.trail.edges().numel():
             return super().mark_cdf(wait)
-        parts = self._over_panels(wait)[..., 1:]
-        whole = parts.sum(-1, keepdim=True)
-        return (
-            parts / torch.where(whole > 0, whole, 1.0) * -torch.expm1(-self.total(wait))[..., None]
-        )
+        shares = numerics.normalised(self._over_panels(wait)[..., 1:])
+        return shares * -torch.expm1(-self.total(wait))[..., None]
 
     def mean(self) -> Tensor:
         if not self.trail.edges().numel():
@@ -120,7 +118,7 @@ def _grow(new: Births, excitation: Excitation, plan: Plan, rng: np.random.Genera
         check_room(held := held + len(new.path))
         if counts[new.path].max() > 1.5 * plan.most:
             events = _possible(Births.join(kept), plan).in_order()
-            rank, counts = events.ranks(paths)
+            rank = ranges(0, counts := np.bincount(events.path, minlength=paths))
             last = events.where(rank == plan.most - 1)
             plan.horizon[last.path] = last.wait
             kept, counts = [events.where(rank < plan.most)], np.minimum(counts, plan.most)

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from bayestpp import limits
+from bayestpp.data.ranges import ranges
 from bayestpp.data.windows import Cuts, Groups, Windows
-from bayestpp.process.draws import Parameters, blocks
+from bayestpp.process.draws import Parameters, blocks, num_draws
 from bayestpp.process.paths import Births, check_room
 from bayestpp.scans.features import SLACK
 from bayestpp.scans.rows import runs_of
@@ -50,7 +51,7 @@ class Excitation:
 
     def __init__(self, kernel: "Kernel", model: "Model", parameters: Parameters) -> None:
         self.kernel, self.model, self.parameters = kernel, model, parameters
-        self.S, self.D = len(next(iter(parameters.values()))), model.num_types
+        self.S, self.D = num_draws(parameters), model.num_types
         self.reach = kernel.reach(model)
 
     @property
@@ -325,8 +326,7 @@ def pairs(
     first = within(windows, cuts, reach)
     counts = (cuts.upto if stop is None else stop) - first
     _check_pairs(int(counts.sum()))
-    row = np.repeat(np.arange(len(cuts)), counts)
-    return row, np.arange(len(row)) + (first - np.cumsum(counts) + counts)[row]
+    return np.repeat(np.arange(len(cuts)), counts), ranges(first, counts)
 
 
 def _check_pairs(count: int) -> None:

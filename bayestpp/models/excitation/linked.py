@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bayestpp import limits
+from bayestpp.data.ranges import ranges
 from bayestpp.data.windows import Groups
 from bayestpp.models.excitation.base import Drive, Excitation, Panels
 from bayestpp.models.parts.background import Background
@@ -128,4 +129,4 @@ def _inside(points: np.ndarray, start: np.ndarray, length: np.ndarray) -> tuple[
     counts = np.maximum(np.searchsorted(points, start + length) - first, 0)
     limits.check(counts.sum(), "MAX_VALUES", "quadrature panels", "Use a smoother baseline.")
     row = np.repeat(np.arange(len(start)), counts)
-    return row, points[np.arange(len(row)) + (first - np.cumsum(counts) + counts)[row]] - start[row]
+    return row, points[ranges(first, counts)] - start[row]

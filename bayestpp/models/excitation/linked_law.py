@@ -23,7 +23,7 @@ from bayestpp.models.parts.baseline import Baseline
 from bayestpp.models.parts.links import Link
 from bayestpp.process.draws import blocks
 from bayestpp.process.numerics import constant
-from bayestpp.process.paths import Births, Paths, Plan, check_room, compiled
+from bayestpp.process.paths import Births, Paths, Plan, check_room, compiled, random_marks
 from bayestpp.scans import quadrature
 from bayestpp.scans.quadrature import FAR
 from bayestpp.scans.thinning import simulate_linked
@@ -138,9 +138,8 @@ class LinkedLaw(TrailLaw):
             room = torch.tensor(np.where(running, plan.horizon - now, 0.0))
             edges = law._cut(torch.tensor(quiet), _AHEAD * (waited < 1000))[..., : _AHEAD + 1]
             wait, fired = law._advance(edges.minimum(room[..., None]), rng)
-            shares = law.hazard(wait[..., None])[:, :, 0].numpy().cumsum(-1)
-            mark = (shares[..., :-1] <= rng.random((*self.shape, 1)) * shares[..., -1:]).sum(-1)
-            fired &= shares[..., -1] > 0
+            mark = random_marks(hazard := law.hazard(wait[..., None]), rng)
+            fired &= (hazard > 0).flatten(2).any(-1).numpy()
             ended = (wait == room).numpy() & running
             later = np.maximum(now + wait.numpy(), np.where(fired, np.nextafter(now, inf), now))
             now, quiet = np.where(ended, plan.horizon, later), (quiet + wait.numpy()) * ~fired

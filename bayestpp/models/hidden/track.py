@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayestpp.data.ranges import ranges
 from bayestpp.data.windows import Cuts
-from bayestpp.models.parts.stretches import ranges
 from bayestpp.scans.markov import Spans
 from bayestpp.scans.markov_chain import Chain, patterns_of
 
@@ -86,9 +86,12 @@ class Track:
         stop, factors = np.cumsum(end - begin), []
         for rows, codes in self.factors:
             low, high = np.searchsorted(rows, [begin, end])
-            kept = ranges(low, high)
+            kept = ranges(low, high - low)
             factors.append((rows[kept] + np.repeat(stop - end, high - low), codes[kept]))
-        spans, move = Spans(stop - (end - begin), stop, fresh), self.move[ranges(begin, end)]
+        spans, move = (
+            Spans(stop - (end - begin), stop, fresh),
+            self.move[ranges(begin, end - begin)],
+        )
         offsets, seen = np.append(spans.begin[fresh], len(move)), patterns_of(len(move), *factors)
         if self.which is None or self.waits is None:
             return Chain(offsets, move, seen), spans

@@ -12,6 +12,7 @@ from bayestpp.models.parts.baseline import Baseline, integral_to
 from bayestpp.models.parts.baselines import Constant
 from bayestpp.process.draws import Parameters
 from bayestpp.process.law import Law
+from bayestpp.process.numerics import normalised
 from bayestpp.process.paths import Births, Paths, Plan, check_room
 
 
@@ -61,9 +62,7 @@ class BaselineLaw(Law):
         """Each type's share of a `proportional` hazard, (S, K, 1, D)."""
         if self.factor.shape[-1] == 1:
             return self.factor.new_ones(1, 1, 1, 1)
-        rates = self.hazard(self.factor.new_zeros(1, 1, 1))
-        total = rates.sum(-1, keepdim=True)
-        return rates / torch.where(total > 0, total, 1.0)
+        return normalised(self.hazard(self.factor.new_zeros(1, 1, 1)))
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
         if not self.proportional:

@@ -19,7 +19,7 @@ from bayestpp.models.parts.baselines import Constant
 from bayestpp.models.parts.stretches import past_ties, segments, split
 from bayestpp.models.priors import HalfStudentT, number
 from bayestpp.models.sites import Site
-from bayestpp.process.draws import Parameters
+from bayestpp.process.draws import Parameters, num_draws
 from bayestpp.process.process import Process
 from bayestpp.scans.linear import Sums, distinct
 
@@ -101,7 +101,7 @@ class Background:
         factor = torch.tensor(self.windows.at_risk(cuts), dtype=torch.float64)
         if self.design.size:
             factor = factor * self._effect(self.row[cuts.sequence])(parameters)
-        factor = factor.expand(len(next(iter(p.values()))), -1, -1)
+        factor = factor.expand(num_draws(p), -1, -1)
         time = torch.tensor(self.clock(cuts))[None]
         return self.law_type(self.baseline, self.baseline.prepare(p), time, factor)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestpp.data.ranges import ranges
 from bayestpp.data.windows import Cuts, Groups, Windows
 
 
@@ -34,7 +35,7 @@ def split(
     Returns each piece's stretch, its start and its length.
     """
     first, last = (np.searchsorted(at, cuts.upto, "right") for cuts in (low, high))
-    inner = ranges(first, last)
+    inner = ranges(first, last - first)
     offsets = np.append(0, np.cumsum(last - first + 1))
     owner = np.repeat(np.arange(len(low)), np.diff(offsets))
     later = np.ones(len(owner), dtype=bool)
@@ -52,9 +53,3 @@ def past_ties(windows: Windows, chosen: np.ndarray) -> np.ndarray:
     closes[windows.offsets[1:][np.diff(windows.offsets) > 0] - 1] = True
     ends = np.flatnonzero(closes)
     return ends[np.diff(np.cumsum(chosen)[ends], prepend=0) > 0] + 1
-
-
-def ranges(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """The ranges `first[k]:last[k]`, end to end."""
-    lengths = last - first
-    return np.arange(lengths.sum()) + np.repeat(last - np.cumsum(lengths), lengths)
