@@ -119,11 +119,13 @@ class Bench:
             yield versus(f"µs for a gradient, {workload}", ours, theirs, "2×", best=min)
 
     def simulation(self):
-        for workload in ("w1s", "w1", "w2", "w1x50", "w2x50"):
-            (ours,) = self.run(None, "ours", workload, "--task", "simulation")
+        single = [(workload, 1) for workload in ("w1s", "w1", "w2", "w1x50", "w2x50")]
+        for workload, paths in [*single, ("w1s", 1000)]:
+            (ours,) = self.run(None, "ours", workload, "--task", "simulation", "--repeats", paths)
             lines = self.run("kernels", "kernels_peer", workload)
             theirs = {name: n / 1e6 for line in lines for name, n in line["events_per_s"].items()}
             measure = f"million events simulated a second, {workload.replace('x', ' × ')}"
+            measure += f", {paths:,} paths in our one call" * (paths > 1)
             yield versus(measure, ours["events_per_s"] / 1e6, theirs, "1.5×")
 
     def start(self):

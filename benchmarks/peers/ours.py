@@ -57,10 +57,11 @@ def gradient(args):
 def simulation(args):
     z = np.load(args.npz)
     process = tpp.Hawkes().at(mu=z["true_mu"], alpha=z["true_A"], beta=z["true_beta"])
-    end = float(z["T"])
+    end, empty = float(z["T"]), tpp.MVEventData([], T_start=0, T_obs=0)
+    histories = tpp.EventDataset([empty] * args.repeats) if args.repeats > 1 else None
 
     def simulate():
-        return process.sample(until=end, seed=args.seed)
+        return process.sample(histories, until=end, seed=args.seed)
 
     print(json.dumps({"events_per_s": len(simulate().times) / per_call(simulate)}))
 

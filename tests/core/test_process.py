@@ -118,6 +118,25 @@ def test_long_paths_have_unit_exponential_rescaled_gaps(decay, stop):
         )
 
 
+def test_many_long_paths_each_follow_their_own_draw_history_and_horizon():
+    mu, alpha, beta = np.array([[1.0], [3.0]]), np.array([[0.6], [0.2]]), np.array([[0.5], [2.0]])
+    process = tpp.Hawkes().at(mu=mu, alpha=alpha[..., None], beta=beta[:, 0])
+    past, horizon = np.array([1, 80]), np.array([60.0, 25.0])
+    histories = [E([0.0] * n) for n in past.repeat(500)]
+    paths = process.sample(histories, until=horizon.repeat(500), seed=0)
+    counts, fade = np.diff(paths.offsets).reshape(2, 2, 500) - past[:, None], beta * (1 - alpha)
+    settled = mu / (1 - alpha)
+    mean = (
+        settled * horizon - (mu + past * alpha * beta - settled) * np.expm1(-fade * horizon) / fade
+    )
+    assert (abs(counts.mean(2) - mean) < 4 * counts.std(2) / 500**0.5).all()
+
+    with pytest.warns(tpp.SimulationWarning):
+        cut = process.sample(histories[:500], until=60.0, seed=0, max_events=240)
+    assert 0 < cut.capped.sum() < 500 and np.diff(cut.offsets).max() == 242
+    assert_allclose(cut.T_obs, np.where(cut.capped, cut.times[cut.offsets[1:] - 1], 60.0))
+
+
 def test_a_nearly_critical_path_is_whole_and_an_explosion_is_reported():
     whole = tpp.Hawkes().at(mu=1, alpha=0.99, beta=1).sample(until=5000, seed=0)
     assert not whole.capped.any() and whole.T_obs == 5000 and 2e5 < len(whole.times) < 1e6

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayestpp.process.law import Law
 from bayestpp.process.numerics import constant, short_sum, times_wait
-from bayestpp.process.paths import Paths, Plan, as_argument, check_room, compiled
+from bayestpp.process.paths import Paths, Plan, as_argument, check_room
 from bayestpp.scans import clusters
 from bayestpp.scans.branching import simulate_exponential
 from bayestpp.scans.roots import decay_waits
@@ -117,28 +117,10 @@ class DecayLaw(Law):
 
     def simulate(self, plan: Plan, rng: np.random.Generator) -> Paths:
         law = (self.mu, self.alpha, self.beta.expand_as(self.alpha), self.mass)
-        if self.shape == (1, 1):
-            mu, alpha, beta, mass = (as_argument(x)[0] for x in law)
-            if path := _long_path(mu[0], alpha, beta, mass[0], plan, rng):
-                return path
-        return compiled(simulate_exponential, *law, plan, rng)
-
-
-def _long_path(
-    mu: np.ndarray,
-    alpha: np.ndarray,
-    beta: np.ndarray,
-    mass: np.ndarray,
-    plan: Plan,
-    rng: np.random.Generator,
-) -> Paths | None:
-    """The one path of `DecayLaw.simulate` by generations, if that is possible and faster."""
-    alpha, horizon = alpha * plan.at_risk.T, plan.horizon[0]
-    if plan.terminating or plan.absorbing.any() or horizon == np.inf:
-        return None
-    size = clusters.expected_events(mu, alpha, mass, horizon)
-    if not clusters.LONG_PATH * len(mu) < size < plan.most:
-        return None
-    check_room(int(size))
-    waits, types = clusters.simulate_clusters(mu, alpha, beta, mass, horizon, int(1.2 * size), rng)
-    return Paths(np.array([[min(len(waits), plan.most)]]), waits[: plan.most], types[: plan.most])
+        mu, alpha, beta, mass = map(as_argument, law)
+        if not (plan.terminating or plan.absorbing.any()):
+            alpha = alpha * plan.at_risk[0, :, None]
+            if events := clusters.events_if_long(mu, alpha, mass, plan.horizon, plan.most):
+                check_room(int(events))
+                return Paths(*clusters.simulate_clusters(mu, alpha, beta, mass, plan, events, rng))
+        return Paths(*simulate_exponential(mu, alpha, beta, mass, plan, rng))
