@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.inference import neural_head
+from bayestpp.inference.engine import Target
 from bayestpp.inference.engine.scope import seeded, unvalidated
 from bayestpp.inference.neural_guides import HeadSpace
 from bayestpp.inference.neural_training import MAX_STEPS, Trained, Trainer
@@ -28,9 +30,7 @@ _SHORT = "Training reached its bound on steps while the held-out score still ros
 
 def fit_svi(model: Any, data: Any, options: Options) -> Result:
     """Pool `model.members` networks, each with a Gaussian posterior of its head."""
-    space = HeadSpace(model)
-    if not space.size:
-        raise ModelError('The priors fix the whole head, so it has no posterior. Use method="map".')
+    space = _open_space(model)
     draws = min(options.draws, MAX_DRAWS, max(_MAX_NUMBERS // space.size, 2 * model.members))
     counts = [len(x) for x in np.array_split(range(draws), min(model.members, draws))]
     rngs, windows, vectors = options.rng.spawn(len(counts)), model.windows(data), []
@@ -61,14 +61,33 @@ def sampling_the_head(sample: Callable[[Any, Any, Options], Result]) -> Callable
     """The method that runs `sample` on the head of one network, training it first if need be."""
 
     def method(model: Any, data: Any, options: Options) -> Result:
-        if model.weights is not None:
-            model = replace(model, weights=model.weights[:1], members=1)
-            return replace(sample(model, data, options), model=model)
-        run = _train(model, data, options)
-        options = replace(options, init=HeadSpace(model).latent(run.head))
-        return _result(model, [run], method(_trained(model, [run]), data, options))
+        if model.weights is None:
+            run = _train(model, data, options)
+            options = replace(options, init=HeadSpace(model).latent(run.head))
+            return _result(model, [run], method(_trained(model, [run]), data, options))
+        model = replace(model, weights=model.weights[:1], members=1)
+        space = _open_space(model)
+        with _private(options.rng):
+            fit = neural_head.HeadFit(model, model.windows(data), options.rng)
+            colour = fit.colouring(_first_head(model, options))
+        zero = torch.zeros(space.size, dtype=torch.float64)
+
+        def whitened() -> None:
+            vector = colour(pyro.sample("z", dist.Normal(zero, 1.0).to_event().mask(False)))
+            pyro.factor("jacobian", sum(space.log_jacobians(vector).values(), zero[0]))
+            pyro.condition(model, space.latent(vector))(data)
+
+        target = Target(whitened, starts=[{"z": zero}], seed=options.seed())
+        result = sample(model, data, replace(options, target=target))
+        return replace(result, latent=space.latent(colour(result.latent["z"])), model=model)
 
     return method
+
+
+def _open_space(model: Neural) -> HeadSpace:
+    if not (space := HeadSpace(model)).size:
+        raise ModelError('The priors fix the whole head, so it has no posterior. Use method="map".')
+    return space
 
 
 def _train(model: Neural, data: Any, options: Options) -> Trained:

@@ -43,13 +43,16 @@ class HeadSpace:
         mean, spread = (_joined([f(x, 0) for x in draws]) for f in (torch.mean, torch.std))
         return torch.where(mean.abs() < 0.7 * spread, 0.0, mean), spread
 
+    def log_jacobians(self, vector: Tensor) -> dict[str, Tensor]:
+        """Of the map to each latent site."""
+        parts = ((name, self.maps[name], x) for name, x in self._parts(vector).items())
+        return {name: f.log_abs_det_jacobian(x, f(x)).sum() for name, f, x in parts}
+
     def propose(self, vectors: Tensor, log_density: Tensor | None = None) -> None:
         """A guide's statements for (S, size) vectors; without their density, for a point."""
-        for name, x in self._parts(vectors).items():
-            value, density = self.maps[name](x), x.new_zeros(())
-            if log_density is not None:
-                jacobian = self.maps[name].log_abs_det_jacobian(x, value).sum()
-                density = log_density / len(self.sites) - jacobian
+        jacobians = {} if log_density is None else self.log_jacobians(vectors)
+        for name, value in self.latent(vectors).items():
+            density = 0.0 if log_density is None else log_density / len(jacobians) - jacobians[name]
             pyro.sample(name, dist.Delta(value, density, value.ndim))
 
     def sample_priors(self, count: int) -> Parameters:

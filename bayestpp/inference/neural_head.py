@@ -1,4 +1,4 @@
-"""A variational posterior of the head's last layer, on trained networks."""
+"""The posterior of the head's last layer on trained networks: by SVI, or made easy for NUTS."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -23,6 +23,7 @@ from bayestpp.process.draws import Parameters
 STEPS = 200
 _BATCH, _PROBES = 4096, 32
 _RATE = 0.05
+_DENSE = 256  # outputs of all types, past which `colouring` treats each type alone
 
 
 class HeadFit:
@@ -52,7 +53,8 @@ class HeadFit:
     def run(self, heads: Tensor, steps: int, counts: list[int]) -> list[Tensor]:
         """`counts` draws around each of `heads`, from the guide's mean over the later `steps`."""
         start, batches = heads.double(), self._batches(self.size)
-        width = (self._information(start) + self.space.prior_moments()[1] ** -2).rsqrt()
+        information = sum(pull**2 for pull in self._pulls(start, _PROBES))
+        width = (information + self.space.prior_moments()[1] ** -2).rsqrt()
         moves = pyro.param("moves", start.new_zeros(2, *start.shape)).unconstrained()  # type: ignore[attr-defined]
 
         def model(batch: np.ndarray, noise: Tensor) -> None:
@@ -75,6 +77,28 @@ class HeadFit:
         mean, spread = start + self.turn(width * average[0]), width * average[1].exp()
         noises = (self._paired(count)[:, None] for count in counts)
         return [(mean + self.turn(spread * x))[:, m] for m, x in enumerate(noises)]
+
+    def colouring(self, head: Tensor) -> Callable[[Tensor], Tensor]:
+        """For one network, a linear map that takes a standard normal to roughly the posterior.
+
+        Along each principal axis, it allows for the correlations between outputs.
+        """
+        sites, places = self.space.sites, torch.arange(self.space.size).split(self.space.sizes)
+        inputs = [1 if name.startswith("bias") else self.model.head.features for name in sites]
+        outputs = len(places[0]) // inputs[0]
+        outputs = outputs if outputs <= _DENSE else self.model.head.outputs
+        by_site = (x.view(-1, outputs, n).mT for x, n in zip(places, inputs, strict=True))
+        groups = torch.cat([x.flatten(0, 1) for x in by_site])
+        precision = torch.diag_embed(self.space.prior_moments()[1][groups] ** -2)
+        for pull in self._pulls(head[None], _PROBES + 8 * outputs):
+            precision += pull[0, groups, None] * pull[0, groups][:, None]
+        factor, order = torch.linalg.cholesky(precision.inverse()), groups.flatten().argsort()
+
+        def colour(z: Tensor) -> Tensor:
+            moves = torch.einsum("gij,sgj->sgi", factor, z.reshape(-1, *groups.shape))
+            return head + self.turn(moves.flatten(1)[:, None, order]).view_as(z)
+
+        return colour
 
     def _paired(self, count: int) -> Tensor:
         """Standard normal vectors in opposite pairs, which steadies the averages over them."""
@@ -100,13 +124,13 @@ class HeadFit:
 
         return turn
 
-    def _information(self, head: Tensor) -> Tensor:
-        """The Fisher information's diagonal: the squared gradients of the events' log hazards.
+    def _pulls(self, head: Tensor, count: int) -> Iterator[Tensor]:
+        """Vectors along the principal axes, whose outer products add up to the Fisher information.
 
-        The gradient of their sum with random signs has that as its mean square.
+        Each is the gradient of a batch of the events' log hazards, summed with random signs.
         """
-        move, total = torch.zeros_like(head, requires_grad=True), torch.zeros_like(head)
-        for batch in islice(self._batches(self.size // 2), _PROBES):
+        move = torch.zeros_like(head, requires_grad=True)
+        for batch in islice(self._batches(self.size // 2), count):
             targets, summary = self.tokens.targets(batch), self._summary(batch)
             values = self.space.parameters(head + self.turn(move))
             law = HeadLaw(self.model.head, values, summary, targets.elapsed, targets.at_risk)
@@ -114,10 +138,8 @@ class HeadFit:
             rates = law.ask(methodcaller("hazard", length))[:, :, 0].cpu()
             logs = (rates[:, targets.slots, targets.types] + TINY).log()
             signs = beside(logs, self.rng.choice([-1.0, 1.0], logs.shape[1]))
-            total += torch.autograd.grad(logs.sum(0) @ signs, move)[0].nan_to_num() ** 2 / len(
-                batch
-            )
-        return total * len(self.useful) / _PROBES
+            pull = torch.autograd.grad(logs.sum(0) @ signs, move)[0].nan_to_num()
+            yield pull * (len(self.useful) / len(batch) / count) ** 0.5
 
     def _score(self, head: Parameters, batch: np.ndarray) -> Tensor:
         targets, noise = self.tokens.targets(batch), Noise(self.rng, 0.0)

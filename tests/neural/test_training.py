@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -9,6 +10,7 @@ from pyro.infer.autoguide import AutoNormal
 
 import bayestpp as tpp
 from bayestpp.inference.neural_batches import Feed
+from bayestpp.inference.neural_head import HeadFit
 from bayestpp.models.neural.layers import initial, unpack
 from bayestpp.models.neural.tokens import ROW
 from tests.neural.support import ORIGIN, quick_fit, random_events, random_process, small
@@ -110,11 +112,39 @@ def test_a_fit_is_seeded_pools_its_members_and_leaves_no_trace():
 def test_the_head_has_the_posterior_width_of_a_poisson_rate(method):
     """With `weight` fixed at 0 the model is Poisson, whose log rate has sd 1 / sqrt(count)."""
     data = random_events(400, D=1)
-    model = small(head="constant", priors={"weight": np.zeros((1, 1, 32))})
+    model = small(head="constant", members=2, priors={"weight": np.zeros((1, 1, 32))})
     posterior = quick_fit(model, data, method=method, draws=200, steps=100, warmup=100, chains=2)
     logs = posterior.process.intensity(data.T_obs + 1, data).log()
     assert_allclose(logs.mean(), np.log(399 / np.ptp(data.times)), atol=0.02)
     assert_allclose(logs.std(), 399**-0.5, rtol=0.2)
+
+
+@pytest.mark.slow
+def test_nuts_gives_the_posterior_of_a_bounded_prior():
+    data, grid = random_events(4, D=1), torch.linspace(-0.3, 1.0, 2001).double()
+    priors = {"weight": np.zeros((1, 1, 32)), "bias": dist.Uniform(-0.3, 1.0)}
+    posterior = quick_fit(small(head="constant", priors=priors), data, method="nuts", draws=2000)
+    shares = posterior.model.at(bias=grid[:, None, None]).likelihood(data)[:, 0].softmax(0)
+    levels = torch.tensor([0.05, 0.5, 0.95]).double()
+    exact = grid[torch.searchsorted(shares.cumsum(0), levels)]
+    assert_allclose(posterior.samples["bias"].quantile(levels), exact, atol=0.02)
+
+
+def test_the_sampler_s_coordinates_even_out_the_curvature():
+    data = random_events(1500, D=3).replace(token_roles=tpp.TokenRoles(context_types=[1]))
+    model = random_process(small(head=tpp.SplineHead(features=4, knots=5)), data).model
+    fit = HeadFit(model, model.windows(data), np.random.default_rng(0))
+    zero = torch.zeros(fit.space.size, dtype=torch.float64)
+
+    def condition(colour):
+        def density(z):
+            latent = fit.space.latent(colour(z))
+            prior = sum(fit.space.sites[k].prior.log_prob(x) for k, x in latent.items())
+            return prior + model.at(**latent).likelihood(data).sum()
+
+        return torch.linalg.cond(torch.autograd.functional.hessian(density, zero))
+
+    assert condition(fit.colouring(zero)) < condition(lambda z: z) / 100
 
 
 @families
