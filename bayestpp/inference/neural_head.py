@@ -68,7 +68,7 @@ class HeadFit:
                 start + self.turn(width * (shift + stretch.exp() * noise)), -stretch.sum()
             )
 
-        svi = adam_svi(model, guide, moves, 100.0 * start.numel(), lr=_RATE, weight_decay=0.0)
+        svi = adam_svi(model, guide, moves, 100.0 * self.space.size, lr=_RATE, weight_decay=0.0)
         average, noise = torch.zeros_like(moves), torch.empty(0)
         for step in range(steps):
             noise = -noise if step % 2 else torch.tensor(self.rng.standard_normal(start.shape))
