@@ -72,7 +72,20 @@ def test_a_value_that_leaves_torch_is_not_frozen(escape):
 
     target = Target(model, seed=0)
     assert not target.compiled and "could not be compiled" in target.notes[0]
-    assert target.density()(np.array([2.0]))[0] == pytest.approx(stats.norm.logpdf(2) + 6)
+    value, gradient = target.density()(np.array([2.0]))
+    assert value == pytest.approx(stats.norm.logpdf(2) + 6) and gradient == pytest.approx([1.0])
+
+
+def test_only_a_lost_gradient_is_found_by_differences():
+    def model():
+        lost = pyro.sample("lost", dist.Normal(number(0), 1).expand([2]).to_event())
+        kept = pyro.sample("kept", dist.Normal(number(0), 1))
+        copied = torch.tensor(lost.tolist(), dtype=torch.float32)
+        pyro.factor("f", -((copied.double() - number([2, 4])) ** 2).sum() / 2 + kept)
+
+    target = Target(model, seed=0)
+    assert "['lost']" in target.notes[1]
+    np.testing.assert_allclose(laplace(target).mean, [1, 2, 1], atol=0.05)
 
 
 def test_a_rare_branch_is_taken():

@@ -12,15 +12,13 @@ from torch.distributions import Transform
 
 from bayestpp.errors import ModelError
 from bayestpp.inference.engine.coordinates import LOGARITHMIC
+from bayestpp.inference.engine.differences import STEP, Density, mended, misses
 from bayestpp.inference.engine.interpreter import OffTrace
 from bayestpp.inference.engine.joint import Joint
 from bayestpp.inference.engine.lower import lower
 from bayestpp.inference.engine.program import Program
 from bayestpp.inference.engine.scope import seeded
 from bayestpp.inference.engine.trace import Graph, Untraceable, trace
-
-Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
-"""Coordinates to the log density and its gradient, which is valid until the next call."""
 
 _CHECKS = 3
 _START_ATTEMPTS = 50
@@ -72,6 +70,7 @@ class Target:
         rng = np.random.default_rng(seed)
         self._graph: Graph | None = None
         self._program: Program | None = None
+        self._steps = np.zeros(self.size)
         with np.errstate(all="ignore"):
             if obstacle := self._compile(rng):
                 self._graph = self._program = None
@@ -80,7 +79,9 @@ class Target:
                     "gradient, one chain at a time, which is many times slower."
                 )
             self.starts = self._usable_starts(rng)
-        self.compiled = self._program is not None
+            self.compiled = self._program is not None
+            if not self.compiled:
+                self._mend_gradient(rng)
 
     def density(self, widths: np.ndarray | None = None, *, jacobian: bool = True) -> Density:
         """A new function for one thread. `widths` are those of `coordinates.Softplus`."""
@@ -91,7 +92,7 @@ class Target:
             return float(value), gradient
 
         if self._program is None:
-            return in_pyro
+            return mended(in_pyro, self._steps)
         (point, held_widths, weight), run = self._program.instance()
         held_widths[...], weight[...] = widths, jacobian
 
@@ -182,6 +183,22 @@ class Target:
                 )
             on_trace += 1
         return "" if on_trace else "it turns latent values into Python numbers or branches on them"
+
+    def _mend_gradient(self, rng: np.random.Generator) -> None:
+        density, steps, lost = self.density(), STEP * np.minimum(self.spread, 1), []
+        points = [self._finite_point_near(self.starts[0], rng)[0] for _ in range(_CHECKS)]
+        for name, site in self.layout.items():
+            own = np.zeros(self.size)
+            own[site.span] = steps[site.span]
+            if any(misses(density, u, own * rng.choice([-1, 1], self.size)) for u in points):
+                lost.append(name)
+        for name in lost:
+            self.layout[name].of(self._steps)[...] = self.layout[name].of(steps)
+        if lost:
+            self.notes.append(
+                f"The gradient in {lost} is lost, as in torch.tensor([a]), .item() or NumPy, so it "
+                "is found by finite differences, which is slower still. Use torch.stack instead."
+            )
 
     def _finite_point_near(self, u: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
         for radius in 4.0 ** -np.arange(8):
