@@ -22,6 +22,7 @@ from bayestpp.errors import DataError, ModelError
 from bayestpp.forecast.bands import check_prob
 from bayestpp.forecast.counts import MAX_EVENTS, MIN_PATHS
 from bayestpp.inference.rounding import resolution_of
+from bayestpp.inference.team import Team
 from bayestpp.models.base import Model
 from bayestpp.models.hidden.gated import GatedHMM
 from bayestpp.models.poisson import Poisson
@@ -153,7 +154,7 @@ def _one(
     observed = int(reader.num_scored_events(data.window(now, now + wait))[running].sum())
     past, opens, closes, step = until(data, now), now, now + wait, 0.0
     if not in_steps(model):
-        step = resolution_of(reader, past, options.get("resolution"))
+        step = resolution_of(reader, past, options.get("resolution"), Team())
     if step:
         opens, closes = (step_end(reader.windows(past), step, x) for x in (opens, closes))
         if not (closes > opens)[running].any():

@@ -19,7 +19,11 @@ _NEIGHBOURS = 0.02  # gaps of one step for each tie; with fewer, the ties are re
 
 def find_resolution(windows: Windows) -> float:
     """The step to which times were rounded, if they lie on a grid and ties are common; else 0."""
-    gaps = _gaps(windows)
+    return step_of(gaps_of(windows))
+
+
+def step_of(gaps: np.ndarray) -> float:
+    """`find_resolution`, from the gaps between events."""
     ties, steps = int((gaps == 0).sum()), gaps[gaps > 0]
     if ties < max(_FEWEST_TIES, COMMON_TIES * len(gaps)) or not len(steps):
         return 0.0
@@ -39,13 +43,12 @@ def find_resolution(windows: Windows) -> float:
     return float(f"{step:.9g}")
 
 
-def crowding(windows: Windows, step: float) -> float:
+def crowding(gaps: np.ndarray, step: float) -> float:
     """The share of events that are less than one step after the one before."""
-    gaps = _gaps(windows)
     return float((gaps < (1 - _SLACK) * step).sum() / max(len(gaps), 1))
 
 
-def _gaps(windows: Windows) -> np.ndarray:
+def gaps_of(windows: Windows) -> np.ndarray:
     """From each event in a window back to the one before it."""
     owner, later = windows.data.sequence_index, np.arange(1, len(windows.times))
     inside = (later > windows.offsets[owner[1:]]) & (later >= windows.first[owner[1:]])

@@ -136,11 +136,16 @@ class Windows:
         """(B,)."""
         return np.bincount(self.data.sequence_index[self.scored], minlength=len(self))
 
+    @property
+    def totals(self) -> tuple[float, int]:
+        """The observed time, and the number of scored events."""
+        return float((self.end - self.start).sum()), int(self.scored.sum())
+
     @cached_property
     def mean_gap(self) -> float:
         """Observed time per scored event."""
-        exposure = float((self.end - self.start).sum())
-        return exposure / max(int(self.scored.sum()), 1) if exposure > 0 else 1.0
+        exposure, count = self.totals
+        return exposure / max(count, 1) or 1.0
 
     @cached_property
     def repeats(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyro
 import torch
+from pyro.distributions import Delta
 from torch import Tensor
 
 from bayestpp.inference import engine
@@ -30,7 +31,7 @@ def deterministic_sites(
         if target._joint.own_dtypes:
             given = {name: x.to(target.layout[name].dtype) for name, x in given.items()}
         nodes: Any = pyro.poutine.trace(pyro.condition(model, given)).get_trace().nodes
-        names[:] = [k for k, x in nodes.items() if (x.get("infer") or {}).get("_deterministic")]
+        names[:] = [k for k, x in nodes.items() if k not in given and _is_point(x.get("fn"))]
         return [nodes[name]["value"] for name in names]
 
     def in_pyro(draw: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -45,6 +46,11 @@ def deterministic_sites(
             rows = [in_pyro(draw) for draw in draws] if names else []
     columns = (np.array(column, dtype=float) for column in zip(*rows, strict=True))
     return {name: x.reshape(shape + x.shape[1:]) for name, x in zip(names, columns, strict=True)}
+
+
+def _is_point(law: Any) -> bool:
+    """`pyro.deterministic` and `poutine.reparam` both record a value as a masked point mass."""
+    return _is_point(law.base_dist) if hasattr(law, "base_dist") else isinstance(law, Delta)
 
 
 def _replay(run: Callable[..., list[Tensor]], draws: list[list[np.ndarray]]) -> list[list[Any]]:

@@ -7,31 +7,34 @@ or optimiser; for each gradient it sends the point to the others and sums their 
 
 import atexit
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields, replace
 from datetime import timedelta
 from functools import cache
 from pickle import dumps
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import numpy as np
 import pyro
 import torch
 import torch.distributed as ranks
 
-from bayestpp.data.grid import spread
+from bayestpp.data.events import EventDataset
 from bayestpp.data.schema import Schema
+from bayestpp.data.windows import Windows
 from bayestpp.errors import DataError, ModelError
 from bayestpp.inference import engine
-from bayestpp.inference.methods import METHODS, starts_for
+from bayestpp.inference.methods import METHODS, Method, starts_for
 from bayestpp.inference.options import Options, Result
-from bayestpp.inference.rounding import SPREAD, note_on
+from bayestpp.inference.team import T, Team
 from bayestpp.models.base import Model
+from bayestpp.models.parts.periodic import Periodic
 
-T = TypeVar("T")
 PATIENCE = timedelta(minutes=10)
 """How long a rank waits for one that is alive but silent. A dead one is noticed at once."""
 _STOP = -1.0
+_MOST_GAPS = 10**6  # from which rounding is judged
 
 
 @cache
@@ -64,81 +67,92 @@ def _everywhere(task: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-def bind_together(model: Model, data: Any) -> Model:
-    """On every rank, the model that binding to all the shares at once would give."""
-    if model.default_method != "nuts":
-        raise ModelError("Neural models cannot be fitted with distributed=True.")
+class Ranks(Team):
+    """Every rank calls each method in the same order, with its own share, and gets one answer."""
 
-    def bind() -> tuple[Model, bool]:
-        """Also whether the family read anything of its own, such as knots, from the data."""
-        own, common = model.bind(data), {field.name for field in fields(Model)}
-        names = {field.name for field in fields(model)} - common
-        return own, any(dumps(getattr(own, name)) != dumps(getattr(model, name)) for name in names)
+    def bind(self, model: Model, data: Any) -> Model:
+        if model.default_method != "nuts":
+            raise ModelError("Neural models cannot be fitted with distributed=True.")
+        bound = self.agreed(model) if model.is_bound else _bind_together(model, data)
+        _everywhere(lambda: len(bound.windows(data)))  # every share must suit it
+        return bound.bound_from(model)
 
-    models, learnt = zip(*_everywhere(bind), strict=True)
-    if len({(own.type_names, own.token_roles) for own in models}) > 1:
+    def method(self, model: Model, name: str) -> Method:
+        """A family's own methods read the data, and not only the density."""
+        return METHODS.get((Model, name)) or super().method(model, name)
+
+    def run(self, method: Method, model: Model, data: Any, options: Options) -> Result:
+        targets: list[_Share] = []
+        _everywhere(lambda: targets.append(_Share(model, data, options)))
+
+        def work() -> Result | None:
+            if ranks.get_rank():
+                return targets[0].serve()
+            targets[0].leading = True
+            try:
+                return method(model, data, replace(options, target=targets[0]))
+            finally:
+                targets[0].dismiss()
+
+        result = _everywhere(work)[0]
+        assert result is not None
+        note = f"The sequences lay on {ranks.get_world_size()} ranks; this is one rank's share."
+        return replace(result, notes=(note, *result.notes))
+
+    def gaps(self, windows: Windows) -> np.ndarray:
+        own = super().gaps(windows)
+        stride = 1 + sum(_everywhere(lambda: len(own))) // _MOST_GAPS
+        return np.concatenate(_everywhere(lambda: own[::stride]))
+
+    def agreed(self, value: T) -> T:
+        return _everywhere(lambda: value)[0]
+
+
+def _bind_together(model: Model, data: Any) -> Model:
+    """The model that binding to all the shares at once would give."""
+    share = model.as_dataset(data)
+    sizes, clocks = zip(*_everywhere(lambda: (share.D, share.clock)), strict=True)
+    model = replace(model, D=model.D or max(sizes))
+    schema, *others = set(_everywhere(lambda: model.schema_for(share)))
+    if others:
         raise DataError(
             "The ranks' shares differ in their type names or roles. Give every rank the same "
             "type_names (for scores, num_symbols) and roles when it reads its share."
         )
-    bound = models[0]
-    if not model.is_bound:
-        earliest = min(models, key=lambda own: own.clock.origin or 0.0)
-        bound = replace(earliest, D=max(own.num_types for own in models))
-        if any(learnt):
-            bound = _bind_to_all(model, bound, data)
-        elif model.is_unset("time_scale"):
-            bound = replace(bound, time_scale=_mean_gap(bound, data))
-    _everywhere(lambda: len(bound.windows(data)))  # every share must suit it
-    return bound.bound_from(model)
+    cycles, zones = getattr(model, "baseline", None), {clock.timezone for clock in clocks}
+    if isinstance(cycles, Periodic) and not (cycles.period or cycles.timezone) and len(zones) > 1:
+        raise DataError("The ranks' shares differ in time zone. Give Periodic(timezone=...).")
+    clock = min(clocks, key=lambda own: own.origin or 0.0)
+    plain = _everywhere(lambda: _bound_if_plain(model, share))
+    if not all(plain):
+        return _bind_to_all(model, replace(schema, clock=clock), share)
+    bound = replace(cast(Model, plain[0]), clock=clock)
+    if not model.is_unset("time_scale"):
+        return bound
+    exposure, count = np.sum(_everywhere(lambda: bound.windows(share).totals), 0)
+    return replace(bound, time_scale=float(exposure / max(count, 1)) or 1.0)
 
 
-def _mean_gap(model: Model, data: Any) -> float:
-    def totals() -> tuple[float, int]:
-        windows = model.windows(data)
-        return (windows.end - windows.start).sum(), windows.scored.sum()
+def _bound_if_plain(model: Model, share: EventDataset) -> Model | None:
+    """None if the family reads anything of its own from data, or one share is too little for it."""
+    own = {field.name for field in fields(model)} - {field.name for field in fields(Model)}
+    with suppress(ValueError):
+        bound = model.bind(share)
+        if all(dumps(getattr(bound, name)) == dumps(getattr(model, name)) for name in own):
+            return bound
+    return None
 
-    exposure, count = np.sum(_everywhere(totals), 0)
-    return float(exposure / max(count, 1)) or 1.0
 
-
-def _bind_to_all(model: Model, like: Model, data: Any) -> Model:
+def _bind_to_all(model: Model, schema: Schema, share: EventDataset) -> Model:
     """Knots, covariate levels and such depend on every event, so rank 0 briefly holds them all."""
-    schema = Schema(like.num_types, like.token_roles, False, like.type_names, like.clock)
     shares: Any = None if ranks.get_rank() else [None] * ranks.get_world_size()
-    ranks.gather_object(model.as_dataset(data), shares, 0, _group())
+    ranks.gather_object(share, shares, 0, _group())
 
     def bind() -> Model:
         first, *others = map(schema.match, shares)
-        return model.bind(first.joined(others).unchecked(clock=like.clock))
+        return model.bind(first.joined(others).unchecked(clock=schema.clock))
 
     return _everywhere(lambda: shares and bind())[0]
-
-
-def fit_together(
-    model: Model, data: Any, method: str, step: float, options: Options
-) -> tuple[Result, float]:
-    """The same result on every rank, and the step to which times were rounded."""
-    step = max(_everywhere(lambda: step))
-    notes = [f"The sequences lay on {ranks.get_world_size()} ranks; this is one rank's share."]
-    if step and model.rounded_times != "ignore":
-        data = spread(model.windows(data), step)
-        notes.append(note_on(model.windows(data), step, SPREAD))
-    targets: list[_Share] = []
-    _everywhere(lambda: targets.append(_Share(model, data, options)))
-
-    def work() -> Result | None:
-        if ranks.get_rank():
-            return targets[0].serve()
-        targets[0].leading = True
-        try:
-            return METHODS[Model, method](model, data, replace(options, target=targets[0]))
-        finally:
-            targets[0].dismiss()
-
-    result = _everywhere(work)[0]
-    assert result is not None
-    return replace(result, notes=(*notes, *result.notes)), step
 
 
 class _Share(engine.Target):

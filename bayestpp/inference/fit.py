@@ -12,10 +12,10 @@ from bayestpp.data.events import as_dataset
 from bayestpp.data.windows import Windows
 from bayestpp.errors import ConvergenceWarning, DataError, ModelError
 from bayestpp.inference import rounding
-from bayestpp.inference.distributed import bind_together, fit_together
-from bayestpp.inference.methods import method_for
+from bayestpp.inference.distributed import Ranks
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.posterior import Posterior, shown_sites
+from bayestpp.inference.team import Team
 from bayestpp.models.base import Model
 
 _POINT = "This is one point, the posterior's maximum, so forecast bands show no doubt about it."
@@ -93,25 +93,23 @@ def fit(
         progress=progress,
         rng=np.random.default_rng(seed),
     )
-    unbound, model = model, bind_together(model, data) if distributed else model
-    model, data = prepare(model, data)
+    unbound, team = model, Ranks() if distributed else Team()
+    model, data = prepare(model, data, team)
     method = method or model.default_method
-    run = method_for(model, method)
+    run = team.method(model, method)
     size = sum(np.prod(site.shape, dtype=float) for site in model.all_sites.values())
     kept = {"map": 1, "svi": draws}.get(method, draws * chains)
     limits.check(size * kept, "MAX_VALUES", "values in the draws", "Ask for fewer draws.")
-    step = rounding.resolution_of(model, data, resolution)
+    step = rounding.resolution_of(model, data, resolution, team)
     with torch.enable_grad():
-        if distributed:
-            result, step = fit_together(model, data, method, step, options)
-        elif step and model.rounded_times != "ignore":
-            result = rounding.fit_rounded(run, unbound, model.windows(data), step, options)
+        if step and model.rounded_times != "ignore":
+            result = rounding.fit_rounded(run, unbound, model.windows(data), step, options, team)
         else:
-            result = run(model, data, options)
+            result = team.run(run, model, data, options)
     return finish(model, data, method, result, step)
 
 
-def prepare(model: Model, data: Any) -> tuple[Model, Any]:
+def prepare(model: Model, data: Any, team: Team) -> tuple[Model, Any]:
     """The bound model and its training data, once it is clear that they can be fitted."""
     if not isinstance(model, Model):
         given = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
@@ -121,7 +119,7 @@ def prepare(model: Model, data: Any) -> tuple[Model, Any]:
         )
     if type(model).as_dataset is Model.as_dataset:
         data = as_dataset(data)  # packed once, and safe from later changes to a list or sequence
-    model = model.bind(data)
+    model = team.bind(model, data)
     _check_scorable(model.windows(data))
     return model, data
 

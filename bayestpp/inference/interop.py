@@ -20,6 +20,7 @@ from bayestpp.inference.idata import by_draw
 from bayestpp.inference.methods import run_nuts
 from bayestpp.inference.options import Options, Result
 from bayestpp.inference.posterior import Posterior
+from bayestpp.inference.team import Team
 from bayestpp.models.base import Model
 
 _UNCHECKED = "The draws come from your own guide, whose fit was not checked."
@@ -41,7 +42,7 @@ def from_pyro(
     options = Options(draws=draws, rng=np.random.default_rng(seed))
     if isinstance(model, Model) and not model.is_bound:
         model = model._bound_by_first_call(data)
-    model, data = prepare(model, data)
+    model, data = prepare(model, data, Team())
     model = model.with_stored_params().bound_from(model)
     if isinstance(result, pyro.infer.MCMC):
         return finish(model, data, "nuts", _from_mcmc(model, result))
@@ -108,7 +109,8 @@ def nuts(
     Returns
     -------
     ArviZ's container
-        With `posterior`, which includes `pyro.deterministic` sites, and `sample_stats`.
+        With `posterior`, which includes deterministic and reparameterised sites, and
+        `sample_stats`. A site named "chain" or "draw" gains a trailing underscore.
 
     Examples
     --------
@@ -131,11 +133,12 @@ def nuts(
     )
     call = partial(model, *arguments, **keywords)
     target = engine.Target(call, starts=[init] if init else [], seed=options.seed())
+    for note in target.notes:
+        warnings.warn(note, RuntimeWarning, stacklevel=2)
     result = run_nuts(target, options)
     latent = {name: x.numpy() for name, x in result.latent.items()}
     problems = diagnostics.problems(diagnostics.mixing(latent), result.stats["diverging"])
     warn_of(problems, stacklevel=2)
-    for note in result.notes:
-        warnings.warn(note, RuntimeWarning, stacklevel=2)
-    posterior = by_draw(latent | deterministic_sites(call, target, latent, options.seed()))
+    sites = latent | deterministic_sites(call, target, latent, options.seed())
+    posterior = by_draw({name + "_" * (name in ("chain", "draw")): x for name, x in sites.items()})
     return container({"posterior": posterior, "sample_stats": by_draw(result.stats)})

@@ -27,6 +27,8 @@ Method = Callable[[Model, Any, Options], Result]
 
 def starts_for(model: Model, data: Any, options: Options) -> list[dict[str, torch.Tensor]]:
     """Values of latent sites to start from: `init`, or the family's own."""
+    if options.starts is not None:
+        return options.starts
     starts = model.starts(model.windows(data), options.rng) or [{}]
     if options.init is not None:
         given = model.latent(options.init)

@@ -20,7 +20,8 @@ class Options:
     """The keywords of `fit`, checked. None leaves a choice to the method.
 
     `rng` is the one source of randomness. A method that uses torch's generator seeds it from
-    `rng`, inside `torch.random.fork_rng`. `target` stands in for the model's own posterior.
+    `rng`, inside `torch.random.fork_rng`. `target` stands in for the model's own posterior, and
+    `starts` for its starting values.
     """
 
     draws: int = 1000
@@ -33,6 +34,7 @@ class Options:
     validation: Any = None
     progress: bool = True
     target: Target | None = None
+    starts: list[dict[str, Tensor]] | None = None
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
 
     def __post_init__(self) -> None:

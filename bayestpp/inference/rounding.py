@@ -15,16 +15,16 @@ import torch
 from tqdm.auto import tqdm
 
 from bayestpp.data.events import EventDataset
-from bayestpp.data.grid import Cells, crowding, find_resolution, spread
+from bayestpp.data.grid import Cells, crowding, spread, step_of
 from bayestpp.data.windows import Groups, Windows
 from bayestpp.errors import ModelError
 from bayestpp.inference import engine
 from bayestpp.inference.methods import Method, starts_for
 from bayestpp.inference.options import Options, Result
+from bayestpp.inference.team import Team
 from bayestpp.models.base import Model
 from bayestpp.process.draws import Draws, Parameters
 
-SPREAD = "spread uniformly over that step"
 _MOST_COMPLETIONS = 8
 _ROUNDS_APART = 2
 _SWEEPS = 2
@@ -33,48 +33,41 @@ _REACH = 4  # occupied cells over which a move's effect on the likelihood is cou
 _WORST_RHAT = 1.2
 
 
-def resolution_of(model: Model, data: Any, given: Any) -> float:
+def resolution_of(model: Model, data: Any, given: Any, team: Team) -> float:
     """`fit`'s `resolution` as a step in the model's unit; 0 for exact times."""
     windows = model.windows(data)
     if given is None:
-        return find_resolution(windows)
+        return step_of(team.gaps(windows))
     step = windows.data.clock.durations(given)
     if step.ndim or not 0 <= step < inf:
         raise ModelError(f"resolution must be one step of 0 or more, not {given!r}.")
-    return float(step)
+    return team.agreed(float(step))
 
 
 def fit_rounded(
-    run: Method, model: Model, windows: Windows, step: float, options: Options
+    run: Method, model: Model, windows: Windows, step: float, options: Options, team: Team
 ) -> Result:
     """Fit `model` by `run`. It is bound here, so that knots and the like do not sit on the grid."""
     evenly = spread(windows, step)
-    model = model.bind(evenly)
+    model = team.bind(model, evenly)
     if model.rounded_times == "spread":
         if options.validation is not None:
             options = replace(options, validation=spread(model.windows(options.validation), step))
-        result, done = run(model, evenly, options), SPREAD
+        result, done = team.run(run, model, evenly, options), "spread uniformly over that step"
     else:
         # The more events share a cell, the more of the information is missing.
-        count = int(np.clip(round(12 * crowding(windows, step)), 1, _MOST_COMPLETIONS))
+        count = int(np.clip(round(12 * crowding(team.gaps(windows), step)), 1, _MOST_COMPLETIONS))
         count = max(min(count, options.draws // 50), 1)
         each = replace(options, draws=ceil(options.draws / count), progress=False)
-        completed = _completions(model, Cells.of(windows, step), count, options)
+        completed = _completions(model, Cells.of(windows, step), count, options, team)
         hidden = None if options.progress else True
         with tqdm(completed, "Rounded times", count, leave=False, disable=hidden) as bar:
-            result = _pool([run(model, data, each) for data in bar], options)
+            result = team.agreed(_pool([team.run(run, model, x, each) for x in bar], options))
         done = "treated as unknown within that step"
-    notes = (note_on(windows, step, done), *result.notes)
-    return replace(result, model=result.model or model, notes=notes)
-
-
-def note_on(windows: Windows, step: float, done: str) -> str:
-    """What `summary()` says of rounded times."""
     unit = f" {windows.data.clock.unit}" if windows.data.clock.unit else ""
-    return (
-        f"Times are rounded to {step:.6g}{unit}, so each was {done}. "
-        "resolution=0 takes them as exact."
-    )
+    note = f"Times are rounded to {step:.6g}{unit}, so each was {done}. "
+    note += "resolution=0 takes them as exact."
+    return replace(result, model=result.model or model, notes=(note, *result.notes))
 
 
 def exact_times(draw: Draws, step: float, rng: np.random.Generator) -> EventDataset:
@@ -88,7 +81,7 @@ def exact_times(draw: Draws, step: float, rng: np.random.Generator) -> EventData
 
 
 def _completions(
-    model: Model, cells: Cells, count: int, options: Options
+    model: Model, cells: Cells, count: int, options: Options, team: Team
 ) -> Iterator[EventDataset]:
     """Data sets with exact times, drawn from their posterior. They do not depend on the seed."""
     rng = np.random.default_rng(0)
@@ -97,7 +90,8 @@ def _completions(
     starts = starts_for(model, data, replace(options, rng=rng))
     for rounds in [2 + count, *[_ROUNDS_APART] * (count - 1)]:
         for _ in range(rounds):
-            starts = [_draw_parameters(model, data, starts, rng)]
+            drawn = team.run(_draw_parameters, model, data, Options(starts=starts, rng=rng))
+            starts = [dict(drawn.latent)]
             values = model.complete(starts[0])
             parameters = {name: values[name][None] for name in model.parameter_sites}
             for phase in range(_SWEEPS * _REACH):
@@ -106,14 +100,13 @@ def _completions(
         yield data
 
 
-def _draw_parameters(
-    model: Model, data: EventDataset, starts: list[Parameters], rng: np.random.Generator
-) -> Parameters:
+def _draw_parameters(model: Model, data: EventDataset, options: Options) -> Result:
     """One draw from the Gaussian at the mode, or the mode where that Gaussian fits badly."""
-    target = engine.Target(lambda: model(data), starts=starts, seed=0)
+    starts = starts_for(model, data, options)
+    target = options.target or engine.Target(lambda: model(data), starts=starts, seed=0)
     gaussian = engine.laplace(target)
-    point = gaussian.colour(rng.standard_normal(target.size) * (gaussian.misfit < 1))
-    return {name: torch.tensor(x) for name, x in target.values(point, gaussian.widths).items()}
+    point = gaussian.colour(options.rng.standard_normal(target.size) * (gaussian.misfit < 1))
+    return Result({k: torch.tensor(x) for k, x in target.values(point, gaussian.widths).items()})
 
 
 @torch.no_grad()

@@ -215,7 +215,7 @@ class Model(ABC):
             self.windows(data)
             return replace(self).bound_from(self)
         dataset = self.as_dataset(data)
-        schema = replace(self._schema(dataset), clock=dataset.clock)
+        schema = replace(self.schema_for(dataset), clock=dataset.clock)
         windows = Windows(dataset, schema)
         model = replace(
             self,
@@ -238,7 +238,7 @@ class Model(ABC):
     def windows(self, data: Events) -> Windows:
         """`data` as this model sees it; built once per data set."""
         dataset = self.as_dataset(data)
-        schema = self._schema(dataset)
+        schema = self.schema_for(dataset)
         if schema not in dataset.cache:
             dataset.cache[schema] = Windows(dataset, schema)
         self.check(dataset.cache[schema])
@@ -361,7 +361,7 @@ class Model(ABC):
         """Whether "token_roles" or "time_scale" still awaits data."""
         return isinstance(getattr(self, name), _UnsetRoles | _UnsetScale)
 
-    def _schema(self, data: EventDataset) -> Schema:
+    def schema_for(self, data: EventDataset) -> Schema:
         """This model's own settings, with the data's standing in for those that are unset."""
         D, names = self.D or data.D, self.type_names
         if names is None and data.type_names is not None and not self.is_bound:

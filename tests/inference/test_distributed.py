@@ -57,6 +57,18 @@ def unlike_shares():
     }
 
 
+def rounded(rank):
+    """The step and decay when all times are rounded, and the step when only a few of them are."""
+    exact = tpp.Hawkes().at(mu=0.5, alpha=0.5, beta=[2.0] * 20).sample(until=500, seed=0)
+    coarse = exact.replace(times=exact.times.round())
+    few = [*exact[:19], coarse.window(end=60)[19]]
+    fits = [
+        tpp.fit(tpp.Hawkes(), x[cut:] if rank else x[:cut], method="map", distributed=True)
+        for x, cut in [(coarse, 10), (few, 19)]
+    ]
+    return [fits[0].resolution, fits[0].samples["beta"].item(), fits[1].resolution]
+
+
 def modes(part, **options):
     result = {}
     for name, (model, *data) in unlike_shares().items():
@@ -77,14 +89,25 @@ def loopback():
     }
 
 
-def test_two_ranks_give_the_result_of_one_process(tmp_path):
+def on_two_ranks(folder, task):
     env = loopback()
     command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
-    command += [f"--master-port={env['MASTER_PORT']}", __file__, str(tmp_path)]
+    command += [f"--master-port={env['MASTER_PORT']}", __file__, str(folder), task]
     subprocess.run(command, env=env, check=True, timeout=400)
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first == second
+    return first
+
+
+@pytest.mark.slow
+def test_rounding_is_judged_from_all_shares_and_undone(tmp_path):
+    # Spreading the times evenly would give a decay of 1.5.
+    assert_allclose(on_two_ranks(tmp_path, "rounded"), [1.0, 2.0, 0.0], rtol=0.1)
+
+
+def test_two_ranks_give_the_result_of_one_process(tmp_path):
+    first = on_two_ranks(tmp_path, "fits")
     for name, expected in modes(2).items():
         assert_allclose(first[name], expected, rtol=1e-3, atol=1e-4, err_msg=name)
     whole = moments(sequences())
@@ -126,5 +149,8 @@ if __name__ == "__main__":
         if rank == int(os.environ["DYING"]):
             threading.Timer(3, os._exit, [9]).start()
         tpp.fit(tpp.Hawkes(), share, draws=200_000, distributed=True)
-    results = moments(share, distributed=True) | modes(rank, distributed=True)
+    if sys.argv[2] == "rounded":
+        results = rounded(rank)
+    else:
+        results = moments(share, distributed=True) | modes(rank, distributed=True)
     Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(results))

@@ -7,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
+from pyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
 import bayestpp as tpp
@@ -110,3 +111,16 @@ def test_deterministic_sites_that_leave_torch_are_still_right():
 
     draws = tpp.nuts(model, draws=30, chains=2, seed=0)["posterior"]
     assert_allclose(draws["root"] ** 2, draws["beta"])
+
+
+def test_nuts_returns_reparameterised_sites_and_one_named_draw():
+    def model():
+        draw = pyro.sample("draw", dist.Normal(0.0, 1.0))
+        with pyro.plate("groups", 2):
+            pyro.sample("x", dist.Normal(draw, 3.0))
+
+    decentred = pyro.poutine.reparam(model, {"x": LocScaleReparam(0.0)})
+    draws = tpp.nuts(decentred, chains=2, seed=0)["posterior"]
+    assert_allclose(
+        draws["x"].values, (draws["draw_"] + 3 * draws["x_decentered"]).values, atol=1e-5
+    )

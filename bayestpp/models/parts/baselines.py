@@ -312,7 +312,7 @@ def finite_exp(x: Tensor) -> Tensor:
 def growth(slope: Tensor, x: Tensor) -> Tensor:
     """The integral of exp(`slope` u) from 0 to `x`, smooth through a slope of 0."""
     y = (slope * x).clamp(max=700.0)
-    if not y.requires_grad and slope.all():  # only the gradient loses digits near 0
+    if not y.requires_grad and (slope.abs() > 1e-100).all():  # the series is for gradients
         return torch.expm1(y) / slope
     small = y.abs() < 1e-5
     near = torch.where(small, y, 0.0)
