@@ -45,10 +45,8 @@ class HeadFit:
         self.useful = self.tokens.informative[self.tokens.informative >= 0]
         self.size = int(np.clip(2**21 // model.law_size, 256, _BATCH))
         self.turn = self._principal_axes()
-        sites = zip(self.space.sites, self.space.sizes, strict=True)
-        self.free = torch.cat(
-            [torch.full((size,), name.startswith("bias")) for name, size in sites]
-        )
+        self.biases = [name.startswith("bias") for name in self.space.sites]
+        self.free = torch.tensor(np.repeat(self.biases, self.space.sizes))
 
     def run(self, heads: Tensor, steps: int, counts: list[int]) -> list[Tensor]:
         """`counts` draws around each of `heads`, from the guide's mean over the later `steps`."""
@@ -63,10 +61,8 @@ class HeadFit:
 
         def guide(batch: np.ndarray, noise: Tensor) -> None:
             shift, stretch = pyro.param("moves")
-            shift = shift * self.free
-            self.space.propose(
-                start + self.turn(width * (shift + stretch.exp() * noise)), -stretch.sum()
-            )
+            move = width * (shift * self.free + stretch.exp() * noise)
+            self.space.propose(start + self.turn(move), -stretch.sum())
 
         svi = adam_svi(model, guide, moves, 100.0 * self.space.size, lr=_RATE, weight_decay=0.0)
         average, noise = torch.zeros_like(moves), torch.empty(0)
@@ -83,16 +79,17 @@ class HeadFit:
 
         Along each principal axis, it allows for the correlations between outputs.
         """
-        sites, places = self.space.sites, torch.arange(self.space.size).split(self.space.sizes)
-        inputs = [1 if name.startswith("bias") else self.model.head.features for name in sites]
+        places = torch.arange(self.space.size).split(self.space.sizes)
+        inputs = [1 if bias else self.model.head.features for bias in self.biases]
         outputs = len(places[0]) // inputs[0]
         outputs = outputs if outputs <= _DENSE else self.model.head.outputs
         by_site = (x.view(-1, outputs, n).mT for x, n in zip(places, inputs, strict=True))
         groups = torch.cat([x.flatten(0, 1) for x in by_site])
-        precision = torch.diag_embed(self.space.prior_moments()[1][groups] ** -2)
+        precision = torch.diag_embed(prior := self.space.prior_moments()[1][groups] ** -2)
         for pull in self._pulls(head[None], _PROBES + 8 * outputs):
             precision += pull[0, groups, None] * pull[0, groups][:, None]
-        factor, order = torch.linalg.cholesky(precision.inverse()), groups.flatten().argsort()
+        (stiffness, axes), order = torch.linalg.eigh(precision), groups.flatten().argsort()
+        factor = axes * stiffness.clamp(min=prior.min()).rsqrt()[:, None]
 
         def colour(z: Tensor) -> Tensor:
             moves = torch.einsum("gij,sgj->sgi", factor, z.reshape(-1, *groups.shape))
@@ -149,7 +146,6 @@ class HeadFit:
         return torch.stack([x.summaries(self.tokens.interval_steps[batch]) for x in self.readings])
 
     def _batches(self, size: int) -> Iterator[np.ndarray]:
+        count = ceil(len(self.useful) / size)
         while True:
-            yield from np.array_split(
-                self.rng.permutation(self.useful), ceil(len(self.useful) / size)
-            )
+            yield from np.array_split(self.rng.permutation(self.useful), count)

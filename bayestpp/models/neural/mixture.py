@@ -107,10 +107,11 @@ class MixtureCurve(Curve):
         self.head, self.given, self.log_types = head, given, logits.log_softmax(1)
         self.weight, self.bias = weight[:, :, 1:], bias[:, :, 1:]
         self.live = summary.new_ones(1, 1, 1) if at_risk is None else at_risk.any(-1, True)
+        self._last: tuple[Tensor, ...] = ()
 
     def hazard(self, wait: Tensor) -> Tensor:
-        clock, z = self._standardised(wait)
-        level = self._peaks - (clock + self._log_survival(z)[:, :, None, None])
+        clock, z, survival = self._at(wait)
+        level = self._peaks - (clock + survival[:, :, None, None])
         logs = torch.addcmul(level, z, z, value=-0.5).clamp_(min=0.95 * _least_log(z))
         return self.masked(logs.exp_().sum(3).permute(0, 3, 1, 2) + TINY)
 
@@ -135,25 +136,21 @@ class MixtureCurve(Curve):
         return total[..., None] * parts / parts.sum(-1, keepdim=True).clamp(min=1e-100)
 
     def total(self, wait: Tensor) -> Tensor:
-        z = self._standardised(wait)[1]
-        total = -self._log_survival(z)
+        _, z, survival = self._at(wait)
+        total = -survival
         if (near := (total < 0.01) & ~self._heavy).any():  # which needs the cdf, to stay accurate
             s, q, k = near.nonzero().T
-            start, weight, z = (
-                self._start[s, 0, ..., k],
-                self._halves[s, 0, ..., k],
-                z[s, q, ..., k],
-            )
-            side = torch.ones_like(z).copysign(start.detach())  # of the smaller tail at the cut
-            cdf = (side * weight * (_tail(side * start) - _tail(side * z))).sum((1, 2))
-            total = total.index_put((s, q, k), -torch.log1p(-cdf))
+            start, weight = self._start[s, 0, ..., k], self._halves[s, 0, ..., k]
+            side = torch.ones_like(start).copysign(start.detach())  # of the smaller tail at the cut
+            passed = _tail(side * start) - _tail(side * z[s, q, ..., k])
+            total = total.index_put((s, q, k), -torch.log1p(-(side * weight * passed).sum((1, 2))))
         total = total.mT.clamp(min=0.0) * self.live
         # Inversion takes `hazard` as the slope, so its floor must be integrated too.
         at_risk = self.D if self.at_risk is None else self.at_risk.sum(-1, True)
         return total + TINY * wait * at_risk
 
     def mark_cdf(self, wait: Tensor) -> Tensor:
-        later, now = log_ndtr(-self._standardised(wait.clamp(max=1e300))[1]), log_ndtr(-self._start)
+        later, now = log_ndtr(-self._z(self._clock(wait))), log_ndtr(-self._start)
         chances = (self._weights + now).exp() * -torch.expm1((later - now).clamp(max=0.0))
         return self.masked(chances.sum(3).permute(0, 3, 1, 2))
 
@@ -178,9 +175,7 @@ class MixtureCurve(Curve):
         each = each + self.log_types.flatten(1).index_select(1, types * K + slots)
         scores = each.new_zeros(self.shape).index_add(1, slots, each)
         counts, silent = torch.bincount(slots, minlength=K), self.elapsed[0, :, 0] > 0
-        times = torch.cat(
-            [1 - counts, -silent.long()]
-        )  # that survival to each end and start counts
+        times = torch.cat([1 - counts, -silent.long()])  # for survival to each end and start
         if not len(rest := times.nonzero()[:, 0]):
             return scores
         k, clock = rest % K, torch.cat([end, start.log()])[rest]
@@ -207,7 +202,7 @@ class MixtureCurve(Curve):
 
     @kept
     def _start(self) -> Tensor:
-        return self._standardised(self.elapsed.new_zeros(()))[1]
+        return self._z(self._clock(0.0))
 
     @kept
     def _weights(self) -> Tensor:
@@ -229,37 +224,48 @@ class MixtureCurve(Curve):
     def _peaks(self) -> Tensor:
         return self._weights - self._parts[2].log() - _HALF_LOG_TAU
 
-    def _log_survival(self, z: Tensor) -> Tensor:
-        """(S, Q, K). Only where erfc could underflow does it take the far slower `log_ndtr`."""
-        survival, least = (_tail(z) * self._halves).sum((2, 3)), exp(_least_log(z) / 2)
-        logs, far = survival.clamp(min=least).log(), (survival < least) | self._heavy
-        if not far.any():
-            return logs
-        s, q, k = far.nonzero().T
-        exact = self._weights[s, 0, ..., k] + log_ndtr(-z[s, q, ..., k])
-        return logs.index_put((s, q, k), exact.logsumexp((1, 2)))
+    def _clock(self, wait: Tensor | float) -> Tensor:
+        return (self.elapsed + self.head.shift + wait).log().mT.contiguous()[:, :, None, None]
 
-    def _standardised(self, wait: Tensor) -> tuple[Tensor, Tensor]:
-        """The log time after `wait`, and that in each component's own units."""
-        clock = (self.elapsed + self.head.shift + wait).log().mT.contiguous()[:, :, None, None]
-        return clock, (clock - self._parts[1]).div_(self._parts[2])
+    def _z(self, clock: Tensor) -> Tensor:
+        return (clock - self._parts[1]).div_(self._parts[2])
+
+    def _at(self, wait: Tensor) -> tuple[Tensor, ...]:
+        """The log time, that in each component's units, and the log survival, (S, Q, K).
+
+        Only where erfc could underflow does it take the far slower `log_ndtr`.
+        """
+        clock = self._clock(wait)
+        if self._last and not torch.is_grad_enabled() and torch.equal(clock, self._last[0]):
+            return self._last
+        z, least = self._z(clock), exp(_least_log(clock) / 2)
+        survival = (_tail(z) * self._halves).sum((2, 3))
+        logs, far = survival.clamp(min=least).log(), (survival < least) | self._heavy
+        if far.any():
+            s, q, k = far.nonzero().T
+            exact = self._weights[s, 0, ..., k] + log_ndtr(-z[s, q, ..., k])
+            logs = logs.index_put((s, q, k), exact.logsumexp((1, 2)))
+        self._last = clock, z, logs
+        return self._last
 
 
 def _by_type(panels: int, *rows: Tensor) -> Tensor:
-    """Each type's integrated hazard, (N, D), for N mixtures and their stretches of log time."""
+    """Each type's integrated hazard, (N, D), for N mixtures and their stretches of log time.
+
+    Survival is relative to that at the end, and comes from the density unless it falls steeply.
+    """
     weight, location, scale, start, span, total = rows
     nodes, weights, later = (beside(span, x) for x in (_NODES, _WEIGHTS, _LATER))
     places = (torch.arange(panels).to(span)[:, None] + nodes).flatten() / panels
     offset, slope = (start[..., None] - location) / scale, span[..., None] / scale
     z = torch.addcmul(offset[..., None], slope[..., None], places)
-    level = (weight - scale.log() + (total - _HALF_LOG_TAU)[..., None])[..., None]
-    if len(steep := (total[:, 0] > _STEEP).nonzero()[:, 0]):
+    steep = (total[:, 0] > _STEEP).nonzero()[:, 0]
+    level = (weight - scale.log() + total.index_fill(0, steep, 0.0)[..., None])[..., None]
+    if len(steep):
         exact = (weight[steep, ..., None] + log_ndtr(-z[steep])).logsumexp((1, 2), keepdim=True)
-        level = level.expand_as(z).index_put(
-            (steep,), level[steep] - total[steep, None, None] - exact
-        )
+        level = level.expand_as(z).index_put((steep,), level[steep] - exact)
     logs = torch.addcmul(level, z, z, value=-0.5).clamp_(min=0.95 * _least_log(z))
-    density = logs.exp_().sum(2) * (span / panels)[..., None]  # over the survival at the end
+    density = logs.exp_().sum(2) * (span / panels / sqrt(2 * pi))[..., None]
     whole = density.sum(1).unflatten(1, (panels, -1))
     mass = whole @ weights
     survival = 1 + (mass.flip(1).cumsum(1).flip(1) - mass)[..., None] + whole @ later.T
@@ -279,6 +285,6 @@ def _tail(z: Tensor) -> Tensor:
 
 def _log_tail(z: Tensor) -> Tensor:
     """The log of that survival function, by the faster erfc where no gradient or range forbids."""
-    if z.requires_grad or (z > 12.0).any():
+    if z.requires_grad or (z > sqrt(-1.7 * _least_log(z))).any():
         return log_ndtr(-z)
     return _tail(z).mul_(0.5).log_()

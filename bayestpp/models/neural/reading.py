@@ -54,8 +54,7 @@ class Reading:
             latest, state = self._known_steps[bisect_right(self._known_steps, step) - 1], None
             if latest >= first:
                 first, state = latest + 1, self._known[latest][1]
-            found = self._recalled(first, step) or self._run(first, step, state)
-            self._known[step] = found
+            self._known[step] = self._recalled(first, step) or self._run(first, step, state)
             insort(self._known_steps, step)
         return self._known[step]
 
@@ -93,10 +92,8 @@ class Reading:
             start = first
         edges = np.unique(offsets.clip(start, self._start))
         first, count, alone = edges[:-1], np.diff(edges), int(state is not None)
-        pieces = chain(
-            self._sweep(first[:alone], count[:alone], state),
-            self._sweep(first[alone:], count[alone:]),
-        )
+        head, rest = (first[:alone], count[:alone], state), (first[alone:], count[alone:])
+        pieces = chain(self._sweep(*head), self._sweep(*rest))
         parts = ((x.index[x.real], x.summary[beside(x.summary, x.real)]) for x in pieces)
         self._rows, self._start = _placed(self._rows, len(self.tokens), parts), start
 
