@@ -49,6 +49,9 @@ FUNCTIONS = {
     "batched": lambda x: F.linear(x, MATRIX.T, MATRIX[0]) + (x[:, None] @ x[..., None])[0],
     "views": lambda x: x.T.reshape(2, 6)[:, ::2] * x.diagonal() + (x.T * 2).flatten()[3:6],
     "joins": lambda x: torch.cat([x, F.pad(x[1:], (0, 0, 1, 0), value=2.0).flip(0).tril()]) ** 2,
+    "stacks": lambda x: torch.stack([x[1], x[-1].exp2(), torch.special.log_ndtr(9 * x[0])], -1)[
+        1::2
+    ],
     "look-ups": lambda x: x[ROWS] * x.index_select(0, ROWS) + x.gather(0, ROWS[None, :4]),
     "scatters": lambda x: x.index_add(0, ROWS[:3], x**2) * x[ROWS[:3], ROWS[1:4]][:, None],
     "left to torch": lambda x: x.sort(-1).values * x.atan() + x.max(0).values + x[x.argmax(0)][0],

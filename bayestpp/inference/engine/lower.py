@@ -290,6 +290,14 @@ class _Builder:
             if not all(x.dtype.is_floating_point for x in step.reads()):  # NumPy promotes otherwise
                 result = self._cast(result, value)
             self._slots[value] = result
+        elif step.name in rules.ON_ARRAYS and not step.kwargs:
+            rule = rules.ON_ARRAYS[step.name]
+            self._slots[step.outputs[0]] = self._call(rule, *map(self.slot, step.args))
+        elif step.name in rules.JOINS and not step.kwargs and _are_alike(step):
+            join, (parts, dim, *_) = rules.JOINS[step.name], (*step.args, 0)
+            self._slots[step.outputs[0]] = self._call(
+                lambda *x: join(x, dim), *map(self.slot, parts)
+            )
         elif not self._lookup(step):
             self._torch(step)
 
@@ -311,6 +319,12 @@ class _Builder:
         args, kwargs = substitute([step.args, step.kwargs], torch.dtype, widen)
         wide = replace(step, args=args, kwargs=kwargs)
         self._unpack(step, self._call(partial(_in_torch, wide), *arrays))
+
+
+def _are_alike(step: Step) -> bool:
+    """Whether the parts of a join are all floats of one rank, as NumPy needs."""
+    parts = step.args[0]
+    return all(x.dtype.is_floating_point and len(x.shape) == len(parts[0].shape) for x in parts)
 
 
 def _accumulates(step: Step) -> bool:

@@ -123,6 +123,13 @@ def _sub(x: Array, y: Array, alpha: float = 1) -> Array:
     return x - (y if alpha == 1 else alpha * y)
 
 
+def _padded(g: np.ndarray, shape: Sequence[int], dim: int, *index: int) -> np.ndarray:
+    """Zeros, with `g` at one index or in one slice of an axis."""
+    result, place = np.zeros(shape), slice(*index) if len(index) > 1 else index[0]
+    result[(*[slice(None)] * (dim % len(shape)), place)] = g
+    return result
+
+
 def _both(x: Array, y: Array) -> Array:
     return np.where(x, y != 0, False)
 
@@ -144,6 +151,7 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1.0 / np.sqrt(x),
     "exp": np.exp,
+    "exp2": lambda x: np.exp(x * math.log(2)),
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
@@ -221,6 +229,15 @@ BOOLEAN: dict[str, Callable[..., Array]] = {
     "_is_any_true": ARITHMETIC["any"],
 }
 """Rules that hold, and take precedence, when the result is boolean."""
+
+ON_ARRAYS: dict[str, Callable[..., Array]] = {
+    "special_log_ndtr": special.log_ndtr,
+    "select_backward": _padded,
+    "slice_backward": _padded,
+}
+"""Rules for arrays alone."""
+
+JOINS = {"cat": np.concatenate, "stack": np.stack}
 
 FASTER_IN_TORCH = {"amax", "amin", "logsumexp", "_softmax", "_log_softmax", "cumsum"}
 """On large arrays."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayestpp.data.ranges import ranges
 from bayestpp.data.windows import Cuts, Windows
 
 ROW = 64
@@ -123,7 +124,7 @@ def spans(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every integer in each range `low[k]:high[k]`, after the k that it belongs to."""
     sizes = high - low
     owner = np.repeat(np.arange(len(sizes)), sizes)
-    return owner, np.arange(len(owner)) + (high - np.cumsum(sizes))[owner]
+    return owner, ranges(low, sizes)
 
 
 def beside(like: Tensor, array: Any) -> Tensor:
