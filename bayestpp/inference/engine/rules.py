@@ -237,7 +237,7 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
 }
 """Rules for arrays alone."""
 
-JOINS = {"cat": np.concatenate, "stack": np.stack}
+JOINS: dict[str, Callable[..., np.ndarray]] = {"cat": np.concatenate, "stack": np.stack}
 
 FASTER_IN_TORCH = {"amax", "amin", "logsumexp", "_softmax", "_log_softmax", "cumsum"}
 """On large arrays."""
