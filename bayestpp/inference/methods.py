@@ -31,11 +31,7 @@ def starts_for(model: Model, data: Any, options: Options) -> list[dict[str, torc
         return options.starts
     starts = model.starts(model.windows(data), options.rng) or [{}]
     if options.init is not None:
-        given = model.latent(options.init)
-        if unused := [k for k, x in options.init.items() if not model.latent({k: x})]:
-            latent = [name for name, site in model.all_sites.items() if site.derive is None]
-            raise ModelError(f"init gives {unused}, which are fixed or derived; give {latent}.")
-        starts = [starts[len(starts) // 2] | given]
+        starts = [starts[len(starts) // 2] | options.latent_init(model)]
     return starts
 
 

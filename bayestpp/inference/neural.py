@@ -67,6 +67,9 @@ def sampling_the_head(sample: Callable[[Any, Any, Options], Result]) -> Callable
             return _result(model, [run], method(_trained(model, [run]), data, options))
         model = replace(model, weights=model.weights[:1], members=1)
         space = _open_space(model)
+        options.latent_init(model)
+        if any(space.shapes[name] != site.shape for name, site in space.sites.items()):
+            return replace(sample(model, data, options), model=model)  # as on a simplex
         with _private(options.rng):
             fit = neural_head.HeadFit(model, model.windows(data), options.rng)
             colour = fit.colouring(_first_head(model, options))
@@ -113,7 +116,10 @@ def _first_head(model: Neural, options: Options) -> Tensor:
     space = HeadSpace(model)
     mean, spread = space.prior_moments()
     latent = space.latent(mean + 0.1 * spread.clamp(max=1.0) * torch.randn_like(mean))
-    return space.vector(latent | model.latent(options.init or {}))
+    head = space.vector(latent | model.latent(options.init or {}))
+    if not head.isfinite().all():
+        raise ModelError("init lies outside the support of the head's priors.")
+    return head
 
 
 def _validation(model: Neural, data: Any) -> Windows | None:

@@ -22,7 +22,8 @@ class HeadSpace:
         self.model = model
         self.sites = {name: site for name, site in model.all_sites.items() if site.derive is None}
         self.maps = {name: biject_to(site.prior.support) for name, site in self.sites.items()}
-        self.sizes = [torch.Size(site.shape).numel() for site in self.sites.values()]
+        self.shapes = {k: self.maps[k].inverse_shape(x.shape) for k, x in self.sites.items()}
+        self.sizes = [torch.Size(shape).numel() for shape in self.shapes.values()]
         self.size = sum(self.sizes)
 
     def latent(self, vector: Tensor) -> dict[str, Tensor]:
@@ -66,8 +67,8 @@ class HeadSpace:
 
     def _parts(self, vector: Tensor) -> dict[str, Tensor]:
         parts = vector.cpu().double().split(self.sizes, -1) if self.sites else ()
-        pairs = zip(self.sites.items(), parts, strict=True)
-        return {name: x.unflatten(-1, site.shape) for (name, site), x in pairs}
+        pairs = zip(self.shapes.items(), parts, strict=True)
+        return {name: x.unflatten(-1, shape) for (name, shape), x in pairs}
 
 
 def adam_svi(

@@ -44,15 +44,15 @@ class HeadFit:
         self.readings = [Reading(network, unpack(network.layout, x), self.tokens) for x in flats]
         self.useful = self.tokens.informative[self.tokens.informative >= 0]
         self.size = int(np.clip(2**21 // model.law_size, 256, _BATCH))
-        self.turn = self._principal_axes()
+        self.turn = self._principal_axes(torch.ones(()))
         self.biases = [name.startswith("bias") for name in self.space.sites]
         self.free = torch.tensor(np.repeat(self.biases, self.space.sizes))
 
     def run(self, heads: Tensor, steps: int, counts: list[int]) -> list[Tensor]:
         """`counts` draws around each of `heads`, from the guide's mean over the later `steps`."""
         start, batches = heads.double(), self._batches(self.size)
-        information = sum(pull**2 for pull in self._pulls(start, _PROBES))
-        width = (information + self.space.prior_moments()[1] ** -2).rsqrt()
+        self._centre(start)
+        width = (self._information(start) + self.space.prior_moments()[1] ** -2).rsqrt()
         moves = pyro.param("moves", start.new_zeros(2, *start.shape)).unconstrained()  # type: ignore[attr-defined]
 
         def model(batch: np.ndarray, noise: Tensor) -> None:
@@ -79,6 +79,7 @@ class HeadFit:
 
         Along each principal axis, it allows for the correlations between outputs.
         """
+        self._centre(head[None])
         places = torch.arange(self.space.size).split(self.space.sizes)
         inputs = [1 if bias else self.model.head.features for bias in self.biases]
         outputs = len(places[0]) // inputs[0]
@@ -102,7 +103,7 @@ class HeadFit:
         half = self.rng.standard_normal((ceil(count / 2), self.space.size))
         return torch.tensor(self.rng.permutation(np.vstack([half, -half])[:count]))
 
-    def _principal_axes(self) -> Callable[[Tensor], Tensor]:
+    def _principal_axes(self, centring: Tensor) -> Callable[[Tensor], Tensor]:
         """The map, of unit volume, from weights on centred, uncorrelated inputs to the head's."""
         sizes = self.space.sizes
         if len(sizes) != 2 or sizes[0] != sizes[1] * self.model.head.features:
@@ -112,14 +113,25 @@ class HeadFit:
         time = beside(summary, np.nan_to_num(targets.elapsed) + targets.length)[:, None]
         units = self.model.head.units(summary, time).cpu().double()
         mean = units.mean(1, keepdim=True)
-        axes = torch.linalg.eigh((units - mean).mT @ (units - mean))[1]
+        left = units - mean * (1 - (1 - centring.mean()).sqrt())
+        axes = torch.linalg.eigh(left.mT @ left)[1]
 
         def turn(vectors: Tensor) -> Tensor:
             weight, bias = vectors.split(sizes, -1)
             weight = weight.unflatten(-1, (sizes[1], -1)) @ axes.mT
-            return torch.cat([weight.flatten(-2), bias - (weight @ mean.mT)[..., 0]], -1)
+            bias = bias - centring * (weight @ mean.mT)[..., 0]
+            return torch.cat([weight.flatten(-2), bias], -1)
 
         return turn
+
+    def _centre(self, heads: Tensor) -> None:
+        """Under a user's prior, `bias` offsets the weights only as far as the data outweigh it."""
+        if "bias" in self.model.priors:
+            data, spread = self._information(heads), self.space.prior_moments()[1]
+            self.turn = self._principal_axes((data / (data + spread**-2))[:, self.free])
+
+    def _information(self, heads: Tensor) -> Tensor:
+        return sum((pull**2 for pull in self._pulls(heads, _PROBES)), torch.zeros_like(heads))
 
     def _pulls(self, head: Tensor, count: int) -> Iterator[Tensor]:
         """Vectors along the principal axes, whose outer products add up to the Fisher information.

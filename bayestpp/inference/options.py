@@ -49,6 +49,14 @@ class Options:
         if self.init is not None and not isinstance(self.init, Mapping):
             raise ModelError(f"init must map site names to values; got {self.init!r}.")
 
+    def latent_init(self, model: Model) -> dict[str, Tensor]:
+        """`init` as values of latent sites; it may name no others."""
+        init = self.init or {}
+        if unused := [name for name, x in init.items() if not model.latent({name: x})]:
+            latent = [name for name, site in model.all_sites.items() if site.derive is None]
+            raise ModelError(f"init gives {unused}, which are fixed or derived; give {latent}.")
+        return model.latent(init)
+
     def seed(self) -> int:
         """A fresh seed from `rng`."""
         return int(self.rng.integers(2**63))

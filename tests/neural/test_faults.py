@@ -65,3 +65,31 @@ def test_weights_of_another_network_are_refused():
 def test_training_settings_must_be_finite_numbers(name, value):
     with pytest.raises(ModelError, match=name):
         tpp.Neural(**{name: value})
+
+
+def test_svi_keeps_to_a_tight_prior_on_the_bias():
+    data = tpp.Poisson().at(mu=[0.5, 0.3]).sample(num_steps=300, seed=0)
+    model = tpp.Neural(members=1, priors={"bias": pyro.distributions.Normal(0.0, 0.01)})
+    posterior = tpp.fit(model, data, seed=0)
+    assert_allclose(posterior.samples["bias"].std(0), 0.01, rtol=0.5)
+
+
+def test_a_long_history_can_be_read_on_after_inference_mode():
+    data = tpp.Poisson().at(mu=[1.0]).sample(num_steps=34_000, seed=0)
+    process = random_process(small(tpp.Neural), data)
+    with torch.inference_mode():
+        process.intensity(data.T_obs - 1, data)
+    assert_allclose(process.likelihood(data), process.likelihood(data.replace()), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("priors", "init", "cause"),
+    [
+        ({"weight": pyro.distributions.HalfNormal(1.0)}, {"weight": -1.0}, "support"),
+        ({"bias": 0.0}, {"bias": 1.0}, "fixed"),
+    ],
+)
+def test_nuts_refuses_an_init_that_it_cannot_use(priors, init, cause):
+    model = replace(random_process(small(tpp.Neural), EVEN).model, priors=priors)
+    with pytest.raises(ModelError, match=cause):
+        tpp.fit(model, EVEN, method="nuts", init=init)

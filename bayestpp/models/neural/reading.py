@@ -107,6 +107,7 @@ class Reading:
 def _placed(whole: Tensor, count: int, parts: Iterator[tuple[np.ndarray, Tensor]]) -> Tensor:
     """Put rows that come with their places in `whole`, which gets `count` rows if it has none."""
     for places, rows in parts:
-        whole = whole if len(whole) else rows.new_empty(count, rows.shape[1])
+        with torch.inference_mode(False):  # or it could not be filled further outside that mode
+            whole = whole if len(whole) else rows.new_empty(count, rows.shape[1])
         whole.index_copy_(0, beside(rows, places), rows)
     return whole
