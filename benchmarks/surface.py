@@ -9,8 +9,9 @@ Fits use the defaults, and a * marks one that warned; but from 100,000 events NU
 them all. `idata` includes the log-likelihood. `cli` reads a CSV file, fits by MAP, saves, loads and
 forecasts. Start-up and loading compiled code are left out.
 
-A row of a million events is first run on a tenth of them. A cell that took over a tenth of the cap
-is not run again: it shows ten times that cost, marked ≈.
+A row of a million events is first run on a tenth of them, but for forecasts, `evaluate` and
+`report`. A cell that took over a tenth of the cap is not run again: it shows ten times that cost,
+marked ≈. Any cell is stopped at twice the cap.
 
 The scaling check times fixed work on new data (a likelihood, its gradient and a forecast) and a
 MAP fit, at two sizes. Ten times the events may cost 12 times the time and the memory.
@@ -34,6 +35,7 @@ from pathlib import Path
 FITS = ("nuts", "svi", "map")
 FORECASTS = ("cdf", "quantile", "mark_probs", "mean", "counts")
 COLUMNS = (*FITS, "pyro", *FORECASTS, "simulate", "evaluate", "idata", "report", "cli")
+BOUNDED = (*FORECASTS, "evaluate", "report")  # their cost is far from proportional to the events
 REPRESENTATIVE = (  # each class, and the variants that have code of their own; the slowest first
     "neural",
     "intensity_free",
@@ -123,8 +125,8 @@ class Cells:
         pyro.clear_param_store()
         model = self.model.bind(self.data)
         guides = pyro.infer.autoguide
-        guide = guides.AutoNormal(model, init_loc_fn=guides.init_to_median)
-        svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({}), pyro.infer.Trace_ELBO())
+        guide = guides.AutoNormal(model, init_loc_fn=guides.init_to_median, init_scale=1e-7)
+        svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 1e-7}), pyro.infer.Trace_ELBO())
         svi.step(self.data)
         return lambda: svi.step(self.data)
 
@@ -189,7 +191,7 @@ def table_row(name, size, many, posterior, args):
     cells, found = Cells(name, size, many, posterior, args.seed), {}
     if size >= 10 * LARGE:
         tenth = Cells(name, size // 10, many, posterior, args.seed)
-        for column in args.columns:
+        for column in (column for column in args.columns if column not in BOUNDED):
             seconds, mark = tenth.measure(column, args.cap)
             if isinstance(seconds, str):
                 found[column] = seconds.replace(f"{args.cap:g}", f"{10 * args.cap:g}")

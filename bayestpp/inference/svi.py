@@ -133,6 +133,7 @@ def _round(
     def model() -> None:
         z = pyro.sample("z", dist.ImproperUniform(dist.constraints.real, (), (2 * pairs, size)))
         values, slopes = map(torch.from_numpy, density(z.numpy(force=True)))
+        parameters()  # running a model in Pyro unlinks these from the store; asking relinks them
         usable = (values + slopes.sum(1)).isfinite()[:, None]
         slopes = torch.where(usable, slopes, -10 * z.detach())  # retreat from where there is none
         linear = ((z - z.detach()) * slopes).sum(1).mean()

@@ -9,6 +9,8 @@ from scipy import optimize, stats
 
 from bayestpp.errors import ModelError
 from bayestpp.inference.engine import Target, laplace, maximise
+from bayestpp.inference.options import Options
+from bayestpp.inference.svi import fit_guide
 
 
 def number(x):
@@ -219,3 +221,13 @@ def test_an_impossible_observation_is_refused():
 def test_a_start_on_the_boundary_moves_inside():
     target = Target(positive, starts=[{"x": [0.0, 2.0]}], seed=0)
     np.testing.assert_allclose(target.values(target.starts[0])["x"], [0, 2], atol=1e-7)
+
+
+def test_svi_fits_a_model_that_pyro_has_to_run():
+    def model():
+        x = pyro.sample("x", dist.Normal(number(3), 2))
+        pyro.factor("f", 0 * x * x.item())
+
+    options = Options(progress=False, rng=np.random.default_rng(0))
+    draws = fit_guide(Target(model, seed=0), options, 1.0).latent["x"]
+    np.testing.assert_allclose([draws.mean(), draws.std()], [3, 2], rtol=0.1)
