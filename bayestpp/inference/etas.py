@@ -37,7 +37,7 @@ class CountCoordinates:
         self.model, self.windows, self.sites = model, windows, model.all_sites
         self.strength = "productivity" if "productivity" in self.sites else "K"
         self.traded = [name for name in (self.strength, "mu") if self._is_free(name)]
-        self.exposure = float((windows.end - windows.start).sum())
+        self.exposure, self.count = windows.totals
         self.cells = coarse_events(windows, magnitudes_of(windows) - model.reference)
         hidden = ("K", *self.traded)
         self.kept = {name: site for name, site in self.sites.items() if name not in hidden}
@@ -52,8 +52,7 @@ class CountCoordinates:
 
     def __call__(self) -> None:
         values = site_tools.sample(self.kept)
-        count = max(int(self.windows.scored.sum()), 1)
-        values["expected"] = pyro.sample("expected", around(count, 1.0).mask(False))
+        values["expected"] = pyro.sample("expected", around(max(self.count, 1), 1.0).mask(False))
         if "mu" in self.traded:
             flat = dist.Exponential(number(1.0)).mask(False)
             infer: Any = {"near_zero": True}

@@ -122,20 +122,23 @@ class Ages(Background):
             net = np.bincount(code, np.concatenate([won, risk, -risk]))
             left = (net != 0) & (times > 0)
             ends, each = np.unique(np.append(times[left], 1.0), return_inverse=True)
-            add, at = (
-                Sums(where[left], each[:-1], net[left], (groups.count, len(ends))),
-                column(ends),
-            )
+            add = Sums(where[left], each[:-1], net[left], (groups.count, len(ends)))
+            at = column(ends)
 
-            def evaluate(parameters: Parameters) -> Tensor:
-                p = {name: x[..., d, None] for name, x in self.shaped(parameters).items()}
+            def term(shaped: Parameters) -> Tensor:
+                p = {name: x[..., d, None] for name, x in shaped.items()}
                 whole = law.mean_log_density(p["shape"], p["scale"], means)[:, :, 0, 0]
                 return counts * whole + add(law.cumulative(p, at)[:, :, 0, 0])
 
-            return evaluate
+            return term
 
-        types = [of_type(d) for d in np.flatnonzero(windows.predictable).tolist()]
-        return lambda parameters: reduce(torch.add, (each(parameters) for each in types))
+        terms = [of_type(d) for d in np.flatnonzero(windows.predictable).tolist()]
+
+        def evaluate(parameters: Parameters) -> Tensor:
+            shaped = self.shaped(parameters)
+            return reduce(torch.add, (term(shaped) for term in terms))
+
+        return evaluate
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

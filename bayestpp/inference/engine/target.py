@@ -192,8 +192,7 @@ class Target:
             own[site.span] = steps[site.span]
             if any(misses(density, u, own * rng.choice([-1, 1], self.size)) for u in points):
                 lost.append(name)
-        for name in lost:
-            self.layout[name].of(self._steps)[...] = self.layout[name].of(steps)
+                self._steps = self._steps + own
         if lost:
             self.notes.append(
                 f"The gradient in {lost} is lost, as in torch.tensor([a]), .item() or NumPy, so it "

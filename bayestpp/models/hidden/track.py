@@ -88,10 +88,8 @@ class Track:
             low, high = np.searchsorted(rows, [begin, end])
             kept = ranges(low, high - low)
             factors.append((rows[kept] + np.repeat(stop - end, high - low), codes[kept]))
-        spans, move = (
-            Spans(stop - (end - begin), stop, fresh),
-            self.move[ranges(begin, end - begin)],
-        )
+        spans = Spans(stop - (end - begin), stop, fresh)
+        move = self.move[ranges(begin, end - begin)]
         offsets, seen = np.append(spans.begin[fresh], len(move)), patterns_of(len(move), *factors)
         if self.which is None or self.waits is None:
             return Chain(offsets, move, seen), spans
